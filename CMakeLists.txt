@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+project(lode VERSION 0.1.0 LANGUAGES CXX)
+
+option(LODE_TESTS "Build the tests" ON)
+option(LODE_WERROR "Treat warnings in src/ as errors" OFF)
+option(LODE_PORTABLE "Link everything but the C library statically" OFF)
+set(LODE_CUDA_ARCHS "" CACHE STRING "Compute capabilities to compile GPU kernels for, such as 86;90")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/Dependencies.cmake)
+include(cmake/Library.cmake)
+
+# A folder calls only those before it.
+foreach(folder base formats text ops cpu gpu memory model engine hub server cli)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(LODE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+# lode_library(cli lode_server lode_hub CLI11::CLI11)

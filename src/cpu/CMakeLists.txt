@@ -1,0 +1,1 @@
+# lode_library(cpu lode_ops)

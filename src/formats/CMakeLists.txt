@@ -1,0 +1,1 @@
+lode_library(formats lode_base nlohmann_json::nlohmann_json)

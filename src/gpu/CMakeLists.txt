@@ -1,0 +1,1 @@
+lode_library(gpu lode_ops)

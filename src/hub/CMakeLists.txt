@@ -1,0 +1,1 @@
+# lode_library(hub lode_text lode_ops OpenSSL::Crypto)

@@ -1,0 +1,1 @@
+# lode_library(memory lode_ops)

@@ -1,0 +1,1 @@
+# lode_library(model lode_memory)

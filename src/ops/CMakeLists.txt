@@ -1,0 +1,1 @@
+lode_library(ops lode_formats)

@@ -1,0 +1,59 @@
+// What one pass works on: rows of one or more sequences.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "formats/matrix.hpp"
+#include "ops/sampling.hpp"
+
+namespace lode {
+
+/// The most rows that one sequence has in a decode pass.
+inline constexpr int kMaxWindow = 8;
+
+/// Positions in a page of the KV cache. A page number stands for that page in every layer.
+inline constexpr int kPageSize = 256;
+
+/// Short histories (convolution inputs, the indexer's open block) are rings of this many positions,
+/// so that going back within a window needs no snapshot.
+inline constexpr int kHistory = 32;
+
+/// The two paths may round differently. On either, a row's result is the same bytes whatever else
+/// is in the pass.
+enum class Path : uint8_t {
+  kPrompt,  // all rows are final: the sequence resumes after the last
+  kDecode,  // the first row is final: the sequence may resume after any row
+};
+
+/// Consecutive rows of one sequence.
+struct Span {
+  int slot = 0;   // which recurrent state is the sequence's
+  int start = 0;  // position of the first row; 0 begins a new sequence in the slot
+  int count = 0;
+  std::span<const int32_t> pages;  // cover every position that the pass writes, drafts included
+  Token following = kNoToken;      // on the prompt path, the token after the last row if known
+  Sampler sampler;
+};
+
+struct Batch {
+  Path path = Path::kDecode;
+  std::vector<Span> spans;
+  std::vector<Token> tokens;  // of all spans, in order
+  Matrix ngram_rows;          // NgramShape::heads rows for each token, in the table's type
+  /// Empty, or a list for each row of logits that is sampled, naming a token at most once.
+  std::vector<std::vector<Adjustment>> adjustments;
+
+  int rows() const { return static_cast<int>(tokens.size()); }
+};
+
+/// The most that a backend will be asked for. It sizes every buffer from this when it opens.
+struct Capacity {
+  int slots = 1;
+  int context = 0;      // positions in one sequence
+  int pages = 0;        // in all sequences together
+  int rows = 0;         // in a pass
+  int logit_rows = 0;   // given to one call of Ops::head
+};
+
+}  // namespace lode

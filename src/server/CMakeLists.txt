@@ -1,0 +1,1 @@
+# lode_library(server lode_engine Boost::headers)
