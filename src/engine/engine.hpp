@@ -1,0 +1,46 @@
+// A loaded model that answers requests.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "engine/options.hpp"
+#include "engine/request.hpp"
+
+namespace lode {
+
+class ChatTemplate;
+class Tokenizer;
+
+/// Every function may be called from any thread.
+class Engine {
+ public:
+  /// Loads the model in `file` (any shard of a split one), showing progress on standard error.
+  Engine(const std::filesystem::path& file, const EngineOptions& options);
+  ~Engine();
+
+  /// Throws the InputError that `generate` would, so that a caller can refuse before it replies.
+  void check(const Request& request) const;
+  /// Returns when the request has finished. Up to EngineOptions::parallel requests are decoded
+  /// together, and others wait their turn.
+  Completion generate(const Request& request, const Listener& listener = {});
+
+  /// The model's own name for itself, or else its file's.
+  const std::string& model_name() const;
+  /// The most tokens that a prompt may have. A prompt and its answer have at most one more.
+  int context_size() const;
+  const Tokenizer& tokenizer() const;
+  /// Throws an InputError if the model has none.
+  const ChatTemplate& chat_template() const;
+  /// The tokens that end an answer.
+  const std::vector<Token>& stop_tokens() const;
+  /// What the model's makers recommend, with thinking on or off.
+  Sampling default_sampling(bool thinking) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace lode

@@ -1,0 +1,85 @@
+// What is asked of the engine, and what it answers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "base/portable.hpp"
+
+namespace lode {
+
+/// How tokens are picked; ops/sampling.hpp has the rule. The defaults are greedy.
+struct Sampling {
+  float temperature = 0;
+  int top_k = 0;  // 0 keeps all
+  float top_p = 1;
+  float min_p = 0;
+  std::optional<uint64_t> seed;  // drawn at random if absent
+
+  // Penalties look at the last `penalty_window` tokens of the answer, or all of it if that is -1.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
+  int penalty_window = 64;
+  std::map<Token, float> logit_bias;  // -inf bans a token
+};
+
+struct Request {
+  std::vector<Token> prompt;
+  Sampling sampling;
+  int max_tokens = 0;  // 0, or more than there is room for, means the rest of the context
+  std::vector<Token> stop_tokens;  // usually Engine::stop_tokens()
+  bool reuse_prefix = true;        // whether an earlier request's state may be continued
+};
+
+struct PromptProgress {
+  int total = 0;
+  int cached = 0;
+  int processed = 0;  // the cached ones included
+  double seconds = 0;
+};
+
+/// Follows a request. The functions are optional, and run on the thread that called `generate`, so
+/// a slow listener never holds up the engine.
+struct Listener {
+  /// Gets each token of the answer, but no stop token. Returning false cancels the request.
+  std::function<bool(Token)> on_token;
+  /// Called after each pass over a part of the prompt. Returning false cancels the request.
+  std::function<bool(const PromptProgress&)> on_progress;
+  /// Cancels the request from any thread, even while it waits for its turn.
+  std::stop_token cancel;
+};
+
+enum class Finish : uint8_t {
+  kStop,    // a stop token was picked
+  kLength,  // `max_tokens` or the end of the context was reached
+  kCancelled,
+};
+
+/// One pass that yielded tokens: the prompt's last, or a decode round.
+struct Round {
+  double end = 0;  // seconds since the engine began the request
+  int tokens = 0;
+};
+
+struct Timings {
+  int cached_tokens = 0;
+  int prompt_tokens = 0;      // read afresh
+  double prompt_seconds = 0;  // up to the first generated token
+  double decode_seconds = 0;  // from there on
+  int drafted = 0;
+  int drafts_accepted = 0;
+  std::vector<Round> rounds;
+};
+
+struct Completion {
+  std::vector<Token> tokens;  // those that `on_token` was given
+  Finish finish = Finish::kStop;
+  Timings timings;
+};
+
+}  // namespace lode
