@@ -1,1 +1,1 @@
-# lode_library(cpu lode_ops)
+lode_library(cpu lode_ops)
