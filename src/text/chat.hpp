@@ -1,0 +1,39 @@
+// A conversation, whichever protocol it arrived in.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lode {
+
+enum class Role { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string id{};
+  std::string name{};
+  std::string arguments{};  ///< A JSON object
+};
+
+struct Message {
+  Role role = Role::kUser;
+  std::string content{};
+  std::string reasoning{};  ///< The thinking behind an assistant's message
+  std::vector<ToolCall> tool_calls{};
+};
+
+struct Tool {
+  std::string name{};
+  std::string definition{};  ///< JSON: {"type": "function", "function": {"name": ..., ...}}
+};
+
+enum class Effort { kOff, kLow, kMedium, kHigh };
+
+struct Chat {
+  std::vector<Message> messages{};
+  std::vector<Tool> tools{};
+  std::optional<Effort> effort{};  ///< How hard to think; without it, the template's default
+  std::string variables{};         ///< Empty, or a JSON object of more variables for the template
+};
+
+}  // namespace lode
