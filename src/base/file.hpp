@@ -1,0 +1,68 @@
+// Files. A path that cannot be opened is an InputError that gives the system's reason.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lode {
+
+/// A regular file, open for reading and mapped whole. Any thread may use it.
+class MappedFile {
+ public:
+  explicit MappedFile(std::filesystem::path path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+  size_t size() const { return bytes_.size(); }
+
+  /// Fills `out` from `offset` with a positioned read, which maps no pages into this process.
+  void read(uint64_t offset, std::span<std::byte> out) const;
+
+  /// Starts reading a part of `bytes()` from the disk, without waiting for it.
+  void prefetch(std::span<const std::byte> part) const;
+  /// Takes the pages that hold a part of `bytes()` out of this process's resident set. The part
+  /// stays readable.
+  void release(std::span<const std::byte> part) const;
+  /// Turns read-ahead off for `read`, for files that are read in small, scattered pieces.
+  void expect_random_reads() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  std::span<const std::byte> bytes_;
+};
+
+/// A file that appears under its name, whole, on `commit`. Without that it leaves no trace.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void append(std::span<const std::byte> bytes);
+  uint64_t size() const { return size_; }
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path draft_;
+  int descriptor_ = -1;
+  uint64_t size_ = 0;
+};
+
+/// Reads to the end. The path may also name a pipe.
+std::string read_file(const std::filesystem::path& path);
+
+/// Writes through an AtomicFile.
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+void write_file(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace lode

@@ -1,0 +1,79 @@
+// Reads GGUF files, versions 2 and 3.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.hpp"
+#include "formats/matrix.hpp"
+#include "formats/metadata.hpp"
+
+namespace lode {
+
+/// What a file's header says of a tensor.
+struct TensorInfo {
+  std::string name;
+  WeightType type = WeightType::F32;
+  std::vector<int> shape;  // innermost first, as in the file: {columns, rows, matrices}
+
+  /// 1 beyond the last dimension.
+  int extent(size_t dimension) const { return dimension < shape.size() ? shape[dimension] : 1; }
+  size_t weights() const;
+  size_t bytes() const { return bytes_of(type, weights()); }
+};
+
+/// A tensor that lies wholly inside its file. Its rows are whole blocks, and number below 2³¹.
+struct Tensor : TensorInfo {
+  const MappedFile* file = nullptr;
+  uint64_t offset = 0;  // from the start of the file
+
+  std::span<const std::byte> data() const { return file->bytes().subspan(offset, bytes()); }
+  /// All rows, whatever the number of dimensions.
+  Matrix matrix() const;
+  /// `extent(2)` matrices.
+  MatrixStack stack() const;
+  /// A decoded copy.
+  std::vector<float> floats() const;
+};
+
+/// One model: a single file, or all shards of a split one. Opening reads only the headers, and
+/// rejects with an InputError whatever is truncated, corrupt, missing or of an unknown type.
+/// Moving it leaves tensors and their views valid.
+class Gguf {
+ public:
+  /// `path` is a file, any shard of a split model, or a folder that holds one model. Draft and
+  /// vision files (mtp*.gguf, mmproj*.gguf) in a folder do not count as models.
+  explicit Gguf(const std::filesystem::path& path);
+
+  /// The first shard.
+  const std::filesystem::path& path() const { return files_.front()->path(); }
+  std::span<const std::unique_ptr<MappedFile>> files() const { return files_; }
+  const Metadata& metadata() const { return metadata_; }
+
+  /// In the order of the files.
+  std::span<const Tensor> tensors() const { return tensors_; }
+  /// Null if there is none of this name.
+  const Tensor* find(std::string_view name) const;
+  /// Rejects a model without it.
+  const Tensor& tensor(std::string_view name) const;
+
+  /// MappedFile::release, for memory in any of the files. Other memory is left alone.
+  void release(std::span<const std::byte> part) const;
+
+ private:
+  Metadata add_file(const std::filesystem::path& path);
+
+  std::vector<std::unique_ptr<MappedFile>> files_;
+  Metadata metadata_;
+  std::vector<Tensor> tensors_;
+  std::map<std::string, size_t, std::less<>> index_;
+};
+
+/// The path of shard `index` (from 0) of `count`: model.gguf gives model-00001-of-00003.gguf.
+std::filesystem::path shard_path(const std::filesystem::path& whole, int index, int count);
+
+}  // namespace lode
