@@ -10,6 +10,20 @@
 
 namespace lode {
 
+/// Owns an open file of the operating system.
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
 /// A regular file, open for reading and mapped whole. Any thread may use it.
 class MappedFile {
  public:
@@ -28,14 +42,14 @@ class MappedFile {
   /// Starts reading a part of `bytes()` from the disk, without waiting for it.
   void prefetch(std::span<const std::byte> part) const;
   /// Takes the pages that hold a part of `bytes()` out of this process's resident set. The part
-  /// stays readable.
+  /// stays readable. Memory outside the file is left alone.
   void release(std::span<const std::byte> part) const;
   /// Turns read-ahead off for `read`, for files that are read in small, scattered pieces.
   void expect_random_reads() const;
 
  private:
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   std::span<const std::byte> bytes_;
 };
 
@@ -54,7 +68,7 @@ class AtomicFile {
  private:
   std::filesystem::path path_;
   std::filesystem::path draft_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   uint64_t size_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <span>
 #include <utility>
 
@@ -37,7 +38,8 @@ class Pages {
 };
 
 /// The RAM that this process could take now without swapping, within its container's limit.
-size_t free_ram_bytes();
+/// `root` is where /proc and /sys are found.
+size_t free_ram_bytes(const std::filesystem::path& root = "/");
 
 /// The largest resident set that this process has had.
 size_t peak_resident_bytes();

@@ -26,6 +26,9 @@ enum class ValueType : uint8_t {
   kF64 = 12,
 };
 
+/// Text from a file, made fit for a message: quoted, shortened and free of control characters.
+std::string quote(std::string_view text);
+
 /// A scalar (one item) or an array. Booleans count as integers, and a kU64 keeps its bits.
 struct MetadataValue {
   using Integers = std::vector<int64_t>;

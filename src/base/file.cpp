@@ -1,0 +1,147 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace lode {
+namespace {
+
+std::string reason() { return std::generic_category().message(errno); }
+
+Descriptor open_for_reading(const std::filesystem::path& path, int flags) {
+  const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC | flags);
+  if (number < 0) reject("cannot open {}: {}", path.string(), reason());
+  return Descriptor(number);
+}
+
+/// madvise on the pages that hold `part`. Advice is only a hint, so a refusal is no failure.
+void advise(std::span<const std::byte> part, int advice) {
+  if (part.empty()) return;
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = reinterpret_cast<uintptr_t>(part.data()) % page;
+  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, advice);
+}
+
+/// A name beside `path` that no other thread or process is using.
+std::filesystem::path draft_of(const std::filesystem::path& path) {
+  static std::atomic<int> count = 0;
+  return fmt::format("{}.{}-{}.part", path.string(), getpid(), count++);
+}
+
+Descriptor create(const std::filesystem::path& path, const std::filesystem::path& draft) {
+  std::error_code ignored;
+  const auto existing = std::filesystem::status(path, ignored);
+  if (exists(existing) && !is_regular_file(existing)) {
+    reject("cannot write {}: expected the name of a file, found a folder or device", path.string());
+  }
+  const int number = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (number < 0) reject("cannot write {}: {}", path.string(), reason());
+  return Descriptor(number);
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() { close(number_); }
+
+// O_NONBLOCK, because opening a named pipe would otherwise wait for a writer.
+MappedFile::MappedFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open_for_reading(path_, O_NONBLOCK)) {
+  struct stat status{};
+  if (fstat(descriptor_.number(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    reject("{}: expected a regular file, found a folder, pipe or device", path_.string());
+  }
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return;
+  const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
+  if (start == MAP_FAILED) fail("cannot map {}: {}", path_.string(), reason());
+  bytes_ = {static_cast<const std::byte*>(start), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::read(uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count =
+        pread(descriptor_.number(), out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot read {}: {}", path_.string(), reason());
+    if (count == 0) {
+      fail("{} ends at byte {}, where {} more were expected: it changed while in use",
+           path_.string(), offset, out.size());
+    }
+    out = out.subspan(static_cast<size_t>(count));
+    offset += static_cast<uint64_t>(count);
+  }
+}
+
+void MappedFile::prefetch(std::span<const std::byte> part) const { advise(part, MADV_WILLNEED); }
+
+void MappedFile::release(std::span<const std::byte> part) const {
+  // Any other memory would lose its contents.
+  const std::less_equal<const std::byte*> in_order;
+  if (in_order(bytes_.data(), part.data()) &&
+      in_order(part.data() + part.size(), bytes_.data() + bytes_.size())) {
+    advise(part, MADV_DONTNEED);
+  }
+}
+
+void MappedFile::expect_random_reads() const {
+  posix_fadvise(descriptor_.number(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path)
+    : path_(std::move(path)), draft_(draft_of(path_)), descriptor_(create(path_, draft_)) {}
+
+AtomicFile::~AtomicFile() { unlink(draft_.c_str()); }
+
+void AtomicFile::append(std::span<const std::byte> bytes) {
+  size_ += bytes.size();
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor_.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot write {}: {}", path_.string(), reason());
+    bytes = bytes.subspan(static_cast<size_t>(count));
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_.number()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) {
+    fail("cannot write {}: {}", path_.string(), reason());
+  }
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  const Descriptor file = open_for_reading(path, 0);
+  std::string text;
+  std::array<char, 1 << 16> buffer;
+  while (true) {
+    const ssize_t count = read(file.number(), buffer.data(), buffer.size());
+    if (count == 0) return text;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) reject("cannot read {}: {}", path.string(), reason());
+    text.append(buffer.data(), static_cast<size_t>(count));
+  }
+}
+
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  AtomicFile file(path);
+  file.append(bytes);
+  file.commit();
+}
+
+void write_file(const std::filesystem::path& path, std::string_view text) {
+  write_file(path, std::as_bytes(std::span(text)));
+}
+
+}  // namespace lode
