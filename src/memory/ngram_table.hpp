@@ -1,0 +1,31 @@
+// Reads scattered rows of the n-gram table, which is tens of gigabytes and stays in its file.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/thread_pool.hpp"
+#include "formats/gguf.hpp"
+
+namespace lode {
+
+/// Rows are fetched with positioned reads rather than through the mapping. That keeps the table out
+/// of the resident set, and makes a file that has shrunk an error rather than a signal.
+class NgramTable {
+ public:
+  /// `threads` share the rows of a long prompt; 0 stands for one a core.
+  NgramTable(const Tensor& table, int threads);
+
+  /// The rows named, in the table's type. Valid until the next call.
+  Matrix gather(std::span<const uint64_t> rows);
+
+ private:
+  void read(std::span<const uint64_t> rows, std::byte* out) const;
+
+  const Tensor& table_;
+  size_t row_bytes_;
+  ThreadPool pool_;
+  std::vector<std::byte> gathered_;
+};
+
+}  // namespace lode

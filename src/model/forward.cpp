@@ -1,0 +1,83 @@
+#include "model/forward.hpp"
+
+#include "base/error.hpp"
+
+namespace lode {
+namespace {
+
+void notify(const Observer& observe, int layer, Stage stage) {
+  if (observe) observe(layer, stage);
+}
+
+void run_block(Ops& ops, const Block& block, int layer, const Observer& observe) {
+  if (block.ngram) {
+    ops.add_ngram(*block.ngram);
+    notify(observe, layer, Stage::kNgram);
+  }
+
+  ops.read(block.mixer_input);
+  if (const auto* delta_net = std::get_if<DeltaNetWeights>(&block.mixer)) {
+    ops.delta_net(*delta_net);
+    notify(observe, layer, Stage::kDeltaNet);
+  } else {
+    ops.attention(std::get<AttentionWeights>(block.mixer));
+    notify(observe, layer, Stage::kAttention);
+  }
+
+  ops.read(block.ffn_input);
+  if (const auto* experts = std::get_if<ExpertWeights>(&block.ffn)) {
+    ops.experts(*experts);
+    notify(observe, layer, Stage::kExperts);
+  } else {
+    ops.feed_forward(std::get<FeedForwardWeights>(block.ffn));
+    notify(observe, layer, Stage::kFeedForward);
+  }
+}
+
+}  // namespace
+
+void forward(Ops& ops, const Weights& weights, const Observer& observe) {
+  ops.embed(weights.embedding);
+  notify(observe, 0, Stage::kEmbedding);
+  for (int layer = 0; const Block& block : weights.blocks) run_block(ops, block, layer++, observe);
+  ops.read(weights.head_input);
+}
+
+void forward_draft(Ops& ops, const Weights& weights, const Observer& observe) {
+  if (!weights.draft) reject("the model has no draft layer: give its file to --mtp");
+  const auto layer = static_cast<int>(weights.blocks.size());
+  ops.join(weights.draft->join);
+  notify(observe, layer, Stage::kJoin);
+  run_block(ops, weights.draft->block, layer, observe);
+  ops.read(weights.draft->head_input);
+}
+
+Program reading_program(const Weights& weights) {
+  return {.key = 0, .body = [&weights](Ops& ops) {
+            forward(ops, weights);
+            if (weights.draft) forward_draft(ops, weights);
+          }};
+}
+
+Program round_program(const Weights& weights, HeadRows rows, int steps) {
+  // Only decode rounds recur with the same number of rows, so only they are worth recording.
+  const int key = rows == HeadRows::kAll ? 1 + steps : 0;
+  return {.key = key, .body = [&weights, rows, steps](Ops& ops) {
+            forward(ops, weights);
+            ops.head(weights.head, rows);
+            ops.sample();
+            if (!weights.draft) return;
+
+            forward_draft(ops, weights);
+            for (int step = 0; step < steps; ++step) {
+              if (step > 0) {
+                ops.follow();
+                forward_draft(ops, weights);
+              }
+              ops.head(weights.draft->head, HeadRows::kLast);
+              ops.propose(step);
+            }
+          }};
+}
+
+}  // namespace lode

@@ -1,0 +1,277 @@
+#include "model/model.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "model/layout.hpp"
+
+namespace lode {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kTokens = "tokenizer.ggml.tokens";
+constexpr std::string_view kTokenTypes = "tokenizer.ggml.token_type";
+constexpr int64_t kUnusedTokenType = 5;
+
+/// Lists the weights, and reads none.
+class Inventory : public WeightSink {
+ public:
+  struct Entry {
+    Matrix weights;
+    Use use = Use::kProduct;
+    std::optional<int> experts;
+  };
+
+  Matrix take(const Matrix& weights, Use use) override {
+    entries_.push_back({weights, use, {}});
+    return weights;
+  }
+  MatrixStack take(const MatrixStack& weights) override {
+    entries_.push_back({weights.first, Use::kProduct, weights.count});
+    return weights;
+  }
+  Vector take(const Tensor& values) override {
+    vector_bytes_ += values.weights() * sizeof(float);
+    return {};
+  }
+
+  /// The sum of `bytes(entry)` over the matrices, and the size of the vectors.
+  template <class Bytes>
+  size_t total(Bytes bytes) const {
+    size_t sum = vector_bytes_;
+    for (const Entry& entry : entries_) sum += bytes(entry);
+    return sum;
+  }
+
+ private:
+  std::vector<Entry> entries_;
+  size_t vector_bytes_ = 0;
+};
+
+/// Hands the weights to a backend, and lets go of the files' pages where it has made a copy.
+class Loader : public WeightSink {
+ public:
+  Loader(const Model& model, Backend& backend, size_t bytes)
+      : model_(model), backend_(backend), progress_("Loading", bytes) {}
+
+  Matrix take(const Matrix& weights, Use use) override {
+    const Matrix adopted = backend_.adopt(weights, use);
+    if (adopted.data != weights.data) release({weights.data, weights.bytes()});
+    progress_.advance(weights.bytes());
+    return adopted;
+  }
+  MatrixStack take(const MatrixStack& weights) override {
+    const MatrixStack adopted = backend_.adopt(weights);
+    if (adopted.first.data != weights.first.data) {
+      release({weights.first.data, weights[weights.count - 1].row(weights.first.rows)});
+    }
+    progress_.advance(weights.first.bytes() * weights.count);
+    return adopted;
+  }
+  Vector take(const Tensor& values) override {
+    progress_.advance(values.weights() * sizeof(float));
+    return backend_.adopt(Vector(values.floats()));
+  }
+
+ private:
+  void release(std::span<const std::byte> part) const {
+    model_.file().release(part);
+    if (const Gguf* draft = model_.draft_file()) draft->release(part);
+  }
+
+  const Model& model_;
+  Backend& backend_;
+  Progress progress_;
+};
+
+/// The files named mtp*.gguf in a folder and in its MTP folder, the smallest first.
+std::vector<fs::path> draft_files_in(const fs::path& folder) {
+  std::vector<std::pair<uintmax_t, fs::path>> found;
+  std::error_code unreadable;
+  for (const fs::path& place : {folder, folder / "MTP"}) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(place, unreadable)) {
+      const std::string name = entry.path().filename().string();
+      if (name.starts_with("mtp") && name.ends_with(".gguf")) {
+        found.emplace_back(entry.file_size(unreadable), entry.path());
+      }
+    }
+  }
+  std::ranges::sort(found);
+  std::vector<fs::path> paths;
+  paths.reserve(found.size());
+  for (auto& [size, path] : found) paths.push_back(std::move(path));
+  return paths;
+}
+
+}  // namespace
+
+Model::Model(const fs::path& path, std::string_view draft) : file_(path) {
+  try {
+    config_ = read_config(file_.metadata());
+    read_vocabulary();
+    check_tensors();
+  } catch (const InputError& error) {
+    reject("{}: {}", file_.path().string(), error.what());
+  }
+  find_draft(draft);
+  if (config_.draft) ++config_.shape.attention.layers;
+}
+
+void Model::read_vocabulary() {
+  const Metadata& metadata = file_.metadata();
+  Shape& shape = config_.shape;
+  shape.vocabulary = metadata.has(kTokens) ? static_cast<int>(metadata.strings(kTokens).size())
+                                           : file_.tensor("token_embd.weight").extent(1);
+  shape.emittable = shape.vocabulary;
+  if (!metadata.has(kTokenTypes)) return;
+  const std::vector<int64_t>& types = metadata.integers(kTokenTypes);
+  if (std::cmp_not_equal(types.size(), shape.vocabulary)) {
+    reject("there are {} tokens, but {} token types: download or convert the model again",
+           shape.vocabulary, types.size());
+  }
+  while (shape.emittable > 1 && types[shape.emittable - 1] == kUnusedTokenType) --shape.emittable;
+}
+
+void Model::check_tensors() {
+  Inventory inventory;
+  TensorReader reader(file_, inventory);
+  const Weights weights = read_weights(reader, config_);
+
+  if (config_.ngram_layer) {
+    uint64_t rows = 0;
+    for (const auto& head : config_.ngram_hash.heads)
+      rows = std::max(rows, head.offset + head.size);
+    const Tensor& table = file_.tensor("per_layer_token_embd.weight");
+    if (table.extent(0) * int64_t{shape().ngram.heads} != shape().width ||
+        std::cmp_less(table.extent(1), rows)) {
+      reject(
+          "{} should have {} rows or more, {} of which hold {} values, but it has {} rows of {}: "
+          "download or convert the model again",
+          table.name, rows, shape().ngram.heads, shape().width, table.extent(1), table.extent(0));
+    }
+    ngram_table_ = &table;
+  }
+
+  // A tensor left over, such as a bias, stands for arithmetic that the forward pass would skip.
+  const std::string draft_prefix = fmt::format("blk.{}.", config_.layers.size());
+  for (const Tensor& tensor : file_.tensors()) {
+    if (reader.was_read(tensor) || &tensor == ngram_table_) continue;
+    if (config_.draft && tensor.name.starts_with(draft_prefix)) continue;
+    if (tensor.name.find(".indexer.") != std::string::npos) continue;  // of a dense layer
+    reject(
+        "Lode's {} has no use for the tensor {}, and would compute this model wrongly: use "
+        "another model",
+        config_.architecture.name, tensor.name);
+  }
+  if (file_.find(draft_prefix + "nextn.eh_proj.weight") == nullptr) config_.draft.reset();
+  if (config_.draft) read_draft_layer(reader, config_, weights);
+}
+
+void Model::find_draft(std::string_view draft) {
+  if (draft == kNoDraft) {
+    config_.draft.reset();
+  } else if (!draft.empty()) {
+    std::error_code unreadable;
+    const std::vector<fs::path> files =
+        fs::is_directory(draft, unreadable) ? draft_files_in(draft) : std::vector<fs::path>{draft};
+    if (files.empty()) reject("{} holds no mtp*.gguf: give --mtp the draft layer's file", draft);
+    attach_draft(files.front());
+  } else {
+    for (const fs::path& path : draft_files_in(fs::absolute(file_.path()).parent_path())) {
+      if (config_.draft) break;
+      try {
+        attach_draft(path);
+      } catch (const InputError& error) {
+        log_warning("{}", error.what());  // one folder may hold the files of several models
+      }
+    }
+  }
+}
+
+void Model::attach_draft(const fs::path& path) {
+  Gguf sidecar(path);
+  Config joined = config_;
+  try {
+    const Config own = read_config(sidecar.metadata());
+    check_draft_config(config_, own);
+    if (sidecar.metadata().has(kTokens) && file_.metadata().has(kTokens) &&
+        sidecar.metadata().strings(kTokens) != file_.metadata().strings(kTokens)) {
+      reject("its vocabulary is not the model's");
+    }
+    joined.draft = own.draft;
+    Inventory inventory;
+    TensorReader reader(sidecar, inventory);
+    read_draft_layer(reader, joined, {});
+  } catch (const InputError& error) {
+    reject("{} is not a draft layer for {} ({}): give --mtp this model's own draft file, or 'off'",
+           path.string(), file_.path().filename().string(), error.what());
+  }
+  config_ = std::move(joined);
+  sidecar_ = std::move(sidecar);
+}
+
+const Gguf* Model::draft_file() const {
+  if (!config_.draft) return nullptr;
+  return sidecar_ ? &*sidecar_ : &file_;
+}
+
+void Model::check_tokens(std::span<const Token> tokens, std::string_view what) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= shape().vocabulary) {
+      reject("{} has the token id {}, but this model's ids are 0 to {}: use its own tokenizer",
+             what, token, shape().vocabulary - 1);
+    }
+  }
+}
+
+Weights Model::pass_to(WeightSink& sink) const {
+  TensorReader reader(file_, sink);
+  Weights weights = read_weights(reader, config_);
+  if (const Gguf* file = draft_file()) {
+    TensorReader draft_reader(*file, sink);
+    weights.draft = read_draft_layer(draft_reader, config_, weights);
+  }
+  return weights;
+}
+
+TokenBytes Model::token_bytes() const {
+  Inventory inventory;
+  TensorReader reader(file_, inventory);
+  const Weights weights = read_weights(reader, config_);
+  TokenBytes bytes;
+  bytes.head = weights.head.bytes();
+  for (const Block& block : weights.blocks) {
+    if (const auto* experts = std::get_if<ExpertWeights>(&block.ffn)) {
+      bytes.experts +=
+          shape().experts.used *
+          (experts->gate.first.bytes() + experts->up.first.bytes() + experts->down.first.bytes());
+    }
+  }
+  bytes.dense = inventory.total([](const Inventory::Entry& entry) {
+    return entry.experts || entry.use == Use::kLookup ? 0 : entry.weights.bytes();
+  }) - bytes.head;
+  return bytes;
+}
+
+Footprint Model::footprint(const Device& device) const {
+  Inventory inventory;
+  pass_to(inventory);
+  const size_t bytes = inventory.total([&](const Inventory::Entry& entry) {
+    return device.weight_bytes(entry.weights, entry.use) * entry.experts.value_or(1);
+  });
+  return {shape(), config_.trained_context, bytes};
+}
+
+Weights Model::load(Backend& backend) const {
+  Inventory inventory;
+  pass_to(inventory);
+  Loader loader(*this, backend, inventory.total([](const Inventory::Entry& entry) {
+    return entry.weights.bytes() * entry.experts.value_or(1);
+  }));
+  return pass_to(loader);
+}
+
+}  // namespace lode

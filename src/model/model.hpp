@@ -1,0 +1,64 @@
+// A model's files, checked but not yet read.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "formats/gguf.hpp"
+#include "memory/plan.hpp"
+#include "model/config.hpp"
+#include "model/weights.hpp"
+
+namespace lode {
+
+class WeightSink;
+
+/// The weights that decoding one token reads, without drafting.
+struct TokenBytes {
+  size_t dense = 0;
+  size_t experts = 0;
+  size_t head = 0;
+
+  size_t total() const { return dense + experts + head; }
+};
+
+/// Opening one checks every key and shape, and reads no weight.
+class Model {
+ public:
+  /// `draft` is the draft layer's file or folder, or kNoDraft. If it is empty, the layer is taken
+  /// from the model's own file or from an mtp*.gguf beside it, where there is one.
+  explicit Model(const std::filesystem::path& path, std::string_view draft = kNoDraft);
+
+  static constexpr std::string_view kNoDraft = "off";
+
+  const Gguf& file() const { return file_; }
+  const Config& config() const { return config_; }
+  const Shape& shape() const { return config_.shape; }
+  /// The file that holds the draft layer, or null if none is in use.
+  const Gguf* draft_file() const;
+  /// Null if the model has none.
+  const Tensor* ngram_table() const { return ngram_table_; }
+
+  /// Rejects an id outside the vocabulary. `what` names the ids in the message.
+  void check_tokens(std::span<const Token> tokens, std::string_view what) const;
+
+  TokenBytes token_bytes() const;
+  Footprint footprint(const Device& device) const;
+  /// Hands every weight to the backend, showing progress.
+  Weights load(Backend& backend) const;
+
+ private:
+  void read_vocabulary();
+  void check_tensors();
+  void find_draft(std::string_view draft);
+  void attach_draft(const std::filesystem::path& path);
+  Weights pass_to(WeightSink& sink) const;
+
+  Gguf file_;
+  Config config_;
+  std::optional<Gguf> sidecar_;
+  const Tensor* ngram_table_ = nullptr;
+};
+
+}  // namespace lode

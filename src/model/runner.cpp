@@ -1,0 +1,68 @@
+#include "model/runner.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace lode {
+
+Runner::Runner(const Model& model, Device& device, const Demand& demand)
+    : model_(model),
+      plan_(make_plan(model.footprint(device), demand, device, device.free_bytes())),
+      backend_(device.open(model.shape(), plan_.capacity)),
+      weights_(model.load(*backend_)),
+      pages_(plan_.capacity.pages),
+      sequences_(plan_.capacity.slots) {
+  if (const Tensor* table = model.ngram_table()) ngram_table_.emplace(*table, /*threads=*/0);
+}
+
+Sequence& Runner::restart(int slot, std::span<const Token> tokens) {
+  Sequence& sequence = sequences_[slot];
+  pages_.release(sequence.pages);
+  sequence.tokens.assign(tokens.begin(), tokens.end());
+  sequence.position = 0;
+  return sequence;
+}
+
+int Runner::prompt_rows(const Sequence& sequence) const {
+  if (sequence.unread() <= plan_.capacity.rows) return sequence.unread();
+  const int end = (sequence.position + plan_.capacity.rows) / kPromptAlignment * kPromptAlignment;
+  return end - sequence.position;
+}
+
+void Runner::run(Path path, std::span<const Rows> rows, const Program& program,
+                 std::vector<std::vector<Adjustment>> adjustments) {
+  batch_.path = path;
+  batch_.spans.clear();
+  batch_.tokens.clear();
+  batch_.adjustments = std::move(adjustments);
+  ngram_rows_.clear();
+  for (const Rows& part : rows) add_span(part);
+  if (ngram_table_) batch_.ngram_rows = ngram_table_->gather(ngram_rows_);
+  backend_->run(batch_, program);
+}
+
+void Runner::add_span(const Rows& rows) {
+  Sequence& sequence = sequences_[rows.slot];
+  const std::span<const Token> tokens = sequence.tokens;
+  const int end = sequence.position + rows.count;
+  if (rows.count < 1 || rows.count > sequence.unread() || end > plan_.context) {
+    fail("cannot read {} tokens from position {} of {}, in a context of {}", rows.count,
+         sequence.position, tokens.size(), plan_.context);
+  }
+
+  pages_.cover(sequence.pages, end + kMaxWindow);
+  batch_.spans.push_back({.slot = rows.slot,
+                          .start = sequence.position,
+                          .count = rows.count,
+                          .pages = sequence.pages,
+                          .following = rows.count < sequence.unread() ? tokens[end] : kNoToken,
+                          .sampler = sequence.sampler});
+  for (int position = sequence.position; position < end; ++position) {
+    batch_.tokens.push_back(tokens[position]);
+    if (ngram_table_)
+      model_.config().ngram_hash.append_rows(tokens.first(position + 1), ngram_rows_);
+  }
+}
+
+}  // namespace lode

@@ -1,0 +1,71 @@
+// A model loaded on a device, with the sequences that it is working on.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "memory/ngram_table.hpp"
+#include "memory/page_pool.hpp"
+#include "memory/plan.hpp"
+#include "model/model.hpp"
+
+namespace lode {
+
+/// The text in one of the backend's slots.
+struct Sequence {
+  std::vector<Token> tokens;
+  int position = 0;  // the slot's state holds the tokens before this one
+  Sampler sampler;
+  PageTable pages;
+
+  int unread() const { return static_cast<int>(tokens.size()) - position; }
+};
+
+/// The next `count` tokens of a slot's sequence, from its position on.
+struct Rows {
+  int slot = 0;
+  int count = 0;
+};
+
+/// One thread uses it at a time. The model and the device must outlive it.
+class Runner {
+ public:
+  /// Plans the device's memory, and then loads the weights.
+  Runner(const Model& model, Device& device, const Demand& demand);
+
+  const Model& model() const { return model_; }
+  const Plan& plan() const { return plan_; }
+  const Weights& weights() const { return weights_; }
+  Backend& backend() { return *backend_; }
+
+  Sequence& sequence(int slot) { return sequences_[slot]; }
+  /// Gives a slot a new sequence, of which nothing has been read.
+  Sequence& restart(int slot, std::span<const Token> tokens = {});
+
+  /// The rows of the next prompt pass over a sequence's unread tokens.
+  int prompt_rows(const Sequence& sequence) const;
+
+  /// Runs one pass. It is for the caller to move each sequence's position past the rows it keeps.
+  void run(Path path, std::span<const Rows> rows, const Program& program,
+           std::vector<std::vector<Adjustment>> adjustments = {});
+  void run(Path path, const Rows& rows, const Program& program) { run(path, {&rows, 1}, program); }
+
+ private:
+  void add_span(const Rows& rows);
+
+  const Model& model_;
+  Plan plan_;
+  std::unique_ptr<Backend> backend_;
+  Weights weights_;
+  PagePool pages_;
+  std::optional<NgramTable> ngram_table_;
+  std::vector<Sequence> sequences_;
+
+  // Kept from pass to pass, so that a round allocates nothing here.
+  Batch batch_;
+  std::vector<uint64_t> ngram_rows_;
+};
+
+}  // namespace lode

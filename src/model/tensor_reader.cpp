@@ -1,0 +1,94 @@
+#include "model/tensor_reader.hpp"
+
+#include "base/error.hpp"
+#include "ops/rounding.hpp"
+
+namespace lode {
+namespace {
+
+std::vector<int> without_trailing_ones(std::vector<int> shape) {
+  while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
+  return shape;
+}
+
+std::string describe(const std::vector<int>& shape) {
+  std::string text;
+  for (const int extent : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+void TensorReader::enter(std::optional<int> block) {
+  prefix_ = block ? fmt::format("blk.{}.", *block) : "";
+}
+
+const Tensor* TensorReader::find(std::string_view name) const {
+  const std::string stem = prefix_ + std::string(name);
+  const Tensor* tensor = file_.find(stem + ".weight");
+  return tensor != nullptr ? tensor : file_.find(stem);
+}
+
+const Tensor& TensorReader::checked(std::string_view name, int columns, int rows, int count) {
+  const Tensor* tensor = find(name);
+  if (tensor == nullptr) {
+    reject("the tensor {}{} is missing: download or convert the model again", prefix_, name);
+  }
+  const std::vector<int> expected = without_trailing_ones({columns, rows, count});
+  if (without_trailing_ones(tensor->shape) != expected) {
+    reject(
+        "by the metadata, {} should have the shape {}, but it has {}: download or convert the "
+        "model again",
+        tensor->name, describe(expected), describe(tensor->shape));
+  }
+  read_.insert(tensor);
+  return *tensor;
+}
+
+const Tensor& TensorReader::multiplied(std::string_view name, int columns, int rows, int count) {
+  const Tensor& tensor = checked(name, columns, rows, count);
+  if (columns % kGroup != 0) {
+    reject(
+        "Lode multiplies rows of a multiple of {} weights, but those of {} have {}: use another "
+        "model",
+        kGroup, tensor.name, columns);
+  }
+  return tensor;
+}
+
+Vector TensorReader::vector(std::string_view name, int size, int count) {
+  return sink_.take(checked(name, size, count));
+}
+
+Matrix TensorReader::matrix(std::string_view name, int columns, int rows, Use use) {
+  return sink_.take(multiplied(name, columns, rows).matrix(), use);
+}
+
+MatrixStack TensorReader::stack(std::string_view name, int columns, int rows, int count) {
+  return sink_.take(multiplied(name, columns, rows, count).stack());
+}
+
+std::pair<Matrix, Matrix> TensorReader::matrices(std::string_view merged, int columns,
+                                                 const Part& first, const Part& second, Use use) {
+  if (!has(merged)) {
+    return {matrix(first.name, columns, first.rows, use),
+            matrix(second.name, columns, second.rows, use)};
+  }
+  const Matrix both = multiplied(merged, columns, first.rows + second.rows).matrix();
+  return {sink_.take(both.slice(0, first.rows), use),
+          sink_.take(both.slice(first.rows, second.rows), use)};
+}
+
+std::pair<MatrixStack, MatrixStack> TensorReader::stacks(std::string_view merged, int columns,
+                                                         const Part& first, const Part& second,
+                                                         int count) {
+  if (!has(merged)) {
+    return {stack(first.name, columns, first.rows, count),
+            stack(second.name, columns, second.rows, count)};
+  }
+  const MatrixStack both = multiplied(merged, columns, first.rows + second.rows, count).stack();
+  return {sink_.take(MatrixStack{both.first.slice(0, first.rows), count, both.stride}),
+          sink_.take(MatrixStack{both.first.slice(first.rows, second.rows), count, both.stride})};
+}
+
+}  // namespace lode
