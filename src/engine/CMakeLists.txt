@@ -1,1 +1,1 @@
-# lode_library(engine lode_model lode_text lode_cpu lode_gpu)
+lode_library(engine lode_model lode_text lode_cpu lode_gpu)

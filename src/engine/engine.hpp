@@ -11,7 +11,9 @@
 namespace lode {
 
 class ChatTemplate;
+class Device;
 class Tokenizer;
+struct Profile;
 
 /// Every function may be called from any thread.
 class Engine {
@@ -37,6 +39,11 @@ class Engine {
   const std::vector<Token>& stop_tokens() const;
   /// What the model's makers recommend, with thinking on or off.
   Sampling default_sampling(bool thinking) const;
+
+  const Device& device() const;
+  /// Times each stage of the passes that follow, which slows them.
+  void start_profile();
+  Profile finish_profile();
 
  private:
   struct Parts;

@@ -1,6 +1,7 @@
 // What is asked of the engine, and what it answers.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -60,13 +61,20 @@ enum class Finish : uint8_t {
   kCancelled,
 };
 
+using Moment = std::chrono::steady_clock::time_point;
+
+inline double seconds_between(Moment from, Moment to) {
+  return std::chrono::duration<double>(to - from).count();
+}
+
 /// One pass that yielded tokens: the prompt's last, or a decode round.
 struct Round {
-  double end = 0;  // seconds since the engine began the request
+  Moment end;
   int tokens = 0;
 };
 
 struct Timings {
+  Moment start;  // when the request's turn came
   int cached_tokens = 0;
   int prompt_tokens = 0;      // read afresh
   double prompt_seconds = 0;  // up to the first generated token

@@ -213,6 +213,10 @@ void Model::attach_draft(const fs::path& path) {
   sidecar_ = std::move(sidecar);
 }
 
+std::string Model::name() const {
+  return file_.metadata().string("general.name", file_.path().stem().string());
+}
+
 const Gguf* Model::draft_file() const {
   if (!config_.draft) return nullptr;
   return sidecar_ ? &*sidecar_ : &file_;

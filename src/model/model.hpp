@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "formats/gguf.hpp"
@@ -32,6 +33,8 @@ class Model {
 
   static constexpr std::string_view kNoDraft = "off";
 
+  /// The model's own name for itself, or else its file's.
+  std::string name() const;
   const Gguf& file() const { return file_; }
   const Config& config() const { return config_; }
   const Shape& shape() const { return config_.shape; }

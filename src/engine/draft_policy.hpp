@@ -1,0 +1,79 @@
+// Decides how far to draft, and how many of the drafts to verify. It never changes an answer.
+#pragma once
+
+#include <array>
+#include <set>
+#include <span>
+
+#include "engine/guess.hpp"
+#include "engine/options.hpp"
+#include "engine/round_cost.hpp"
+#include "ops/batch.hpp"
+
+namespace lode {
+
+/// What a stream's sources expect after its last token.
+struct Guesses {
+  Guess layer;
+  Guess repeat;
+};
+
+/// What a round did.
+struct RoundRecord {
+  int streams = 1;
+  int drafts = 0;  // verified, in all streams together
+  int steps = 0;
+  int tokens = 0;
+  double seconds = 0;
+};
+
+/// Tokens a second are highest when each piece of work is done only if it yields more tokens than
+/// the same time yields on average. So a draft is verified if its chance exceeds the average yield
+/// of a row's time, and a step is drafted if what its drafts have lately gained in that way exceeds
+/// the average yield of a step's time.
+///
+/// Costs differ with the number of streams in a round, so each number has a policy of its own.
+class DraftPolicy {
+ public:
+  /// `acceptance` must outlive this.
+  DraftPolicy(const DraftOptions& options, bool has_layer, const Acceptance& acceptance);
+
+  /// The most drafts that a window may hold.
+  int max_drafts() const;
+  /// How many drafts the layer should propose at the end of this round.
+  int steps() const;
+  /// The drafts to verify in this round: a start of the guess that promises more.
+  std::span<const Draft> choose(const Guesses& guesses) const;
+
+  /// Takes note of what `steps` steps of the layer proposed for one stream.
+  void observe(const Guess& proposed, int steps);
+  /// Ends the round.
+  void observe(const RoundRecord& round);
+
+ private:
+  struct Offer {
+    int count = 0;
+    double gain = 0;  // in tokens
+  };
+  struct StepGain {
+    double mean = 0;
+    int64_t last_round = 0;
+  };
+
+  bool adaptive() const { return options_.window == 0; }
+  double row_price() const;
+  Offer appraise(const Guess& guess) const;
+  int trial(int first_round) const;
+
+  DraftOptions options_;
+  bool has_layer_;
+  const Acceptance& acceptance_;
+  RoundCost cost_;
+  double mean_tokens_ = 1;  // of a stream in recent rounds
+  double mean_cost_ = 1;
+  std::array<StepGain, kMaxWindow - 1> step_gains_;
+  std::set<std::pair<int, int>> seen_;  // drafts and steps of earlier rounds
+  int64_t rounds_ = 0;
+};
+
+}  // namespace lode

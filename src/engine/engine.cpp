@@ -1,0 +1,113 @@
+#include "engine/engine.hpp"
+
+#include "base/error.hpp"
+#include "engine/loading.hpp"
+#include "engine/scheduler.hpp"
+#include "text/chat_template.hpp"
+#include "text/tokenizer.hpp"
+
+namespace lode {
+namespace {
+
+/// A model without a template that Lode can use still completes raw text, so the failure is kept
+/// for whoever asks for it.
+class OptionalTemplate {
+ public:
+  OptionalTemplate(const Gguf& file, const Tokenizer& tokenizer) {
+    try {
+      template_.emplace(file, tokenizer);
+    } catch (const InputError& error) {
+      problem_ = error.what();
+    }
+  }
+
+  const ChatTemplate& get() const {
+    if (!template_) throw InputError(problem_);
+    return *template_;
+  }
+
+ private:
+  std::optional<ChatTemplate> template_;
+  std::string problem_;
+};
+
+/// What the file recommends, and Qwen's advice for thinking where it is silent.
+Sampling file_sampling(const Metadata& metadata) {
+  Sampling sampling;
+  sampling.temperature = static_cast<float>(metadata.real("general.sampling.temp", 1));
+  sampling.top_k = static_cast<int>(metadata.integer("general.sampling.top_k", 20));
+  sampling.top_p = static_cast<float>(metadata.real("general.sampling.top_p", 0.95));
+  sampling.min_p = static_cast<float>(metadata.real("general.sampling.min_p", 0));
+  return sampling;
+}
+
+}  // namespace
+
+// Whatever can refuse the model comes before the weights are loaded.
+struct Engine::Parts {
+  Parts(const std::filesystem::path& file, const EngineOptions& options)
+      : model(open_model(file, options)),
+        name(model.name()),
+        tokenizer(model.file()),
+        chat_template(model.file(), tokenizer),
+        stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
+        sampling(file_sampling(model.file().metadata())),
+        device(open_device(options.device, options.threads)),
+        runner(load_model(
+            model, *device,
+            {.context = options.max_context, .slots = options.parallel, .rows = options.prefill})),
+        scheduler(*runner, options.drafting) {}
+
+  Model model;
+  std::string name;
+  Tokenizer tokenizer;
+  OptionalTemplate chat_template;
+  std::vector<Token> stop_tokens;
+  Sampling sampling;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Runner> runner;
+  Scheduler scheduler;
+};
+
+Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
+    : parts_(std::make_unique<Parts>(file, options)) {}
+
+Engine::~Engine() = default;
+
+void Engine::check(const Request& request) const { parts_->scheduler.check(request); }
+
+Completion Engine::generate(const Request& request, const Listener& listener) {
+  return parts_->scheduler.generate(request, listener);
+}
+
+const std::string& Engine::model_name() const { return parts_->name; }
+
+int Engine::context_size() const { return parts_->runner->plan().context; }
+
+const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
+
+const ChatTemplate& Engine::chat_template() const { return parts_->chat_template.get(); }
+
+const std::vector<Token>& Engine::stop_tokens() const { return parts_->stop_tokens; }
+
+Sampling Engine::default_sampling(bool thinking) const {
+  Sampling sampling = parts_->sampling;
+  const bool is_qwen = parts_->model.config().architecture.hybrid;
+  if (is_qwen && !thinking) {
+    // The files record only the advice for thinking; this is the model card's for the other case.
+    sampling.temperature = 0.7F;
+    sampling.top_p = 0.8F;
+    sampling.presence_penalty = 1.5F;
+  } else if (!is_qwen && !parts_->model.file().metadata().has("general.sampling.temp")) {
+    sampling.temperature = 0.2F;  // small models ramble at more
+  }
+  return sampling;
+}
+
+const Device& Engine::device() const { return *parts_->device; }
+
+void Engine::start_profile() { parts_->scheduler.start_profile(); }
+
+Profile Engine::finish_profile() { return parts_->scheduler.finish_profile(); }
+
+}  // namespace lode

@@ -1,0 +1,53 @@
+// A request in flight: where the scheduler's thread and the caller's meet.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <span>
+
+#include "engine/request.hpp"
+
+namespace lode {
+
+class Job {
+ public:
+  Job(Request request, const Listener& listener);
+
+  const Request& request() const { return request_; }
+
+  // For the scheduler. None of these waits for the caller.
+  bool cancelled() const { return cancelled_ || cancel_.stop_requested(); }
+  void publish(std::span<const Token> tokens);
+  void publish(const PromptProgress& progress);
+  void finish(Finish finish, Timings timings);
+  void fail(std::exception_ptr error);
+
+  /// For the caller: tells the listener of all that is published, until the job ends.
+  Completion follow(const Listener& listener);
+
+ private:
+  /// What the caller has yet to see.
+  struct News {
+    std::vector<PromptProgress> progress;
+    std::vector<Token> tokens;
+    bool ended = false;
+  };
+
+  News wait();
+  void deliver(const News& news, const Listener& listener, std::vector<Token>& delivered);
+
+  const Request request_;
+  const std::stop_token cancel_;
+  const bool streamed_;  // otherwise the caller sleeps until the end
+  std::atomic<bool> cancelled_ = false;
+
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable changed_;
+  News news_;
+  Completion outcome_;
+  std::exception_ptr error_;
+};
+
+}  // namespace lode

@@ -1,0 +1,37 @@
+#include "engine/loading.hpp"
+
+#include "base/log.hpp"
+#include "cpu/device.hpp"
+#include "gpu/device.hpp"
+#include "ops/reference.hpp"
+
+namespace lode {
+
+std::unique_ptr<Device> open_device(DeviceKind kind, int threads) {
+  if (kind == DeviceKind::kReference) return open_reference(threads);
+  if (kind == DeviceKind::kGpu) return gpu::open_gpu(0);
+  if (kind == DeviceKind::kAuto) {
+    try {
+      return gpu::open_gpu(0);
+    } catch (const gpu::Unavailable& reason) {
+      log_info("Running on the CPU ({})", reason.what());
+    }
+  }
+  return cpu::open_cpu(threads);
+}
+
+Model open_model(const std::filesystem::path& path, const EngineOptions& options) {
+  return Model(path, options.drafting.window == 1 ? Model::kNoDraft : options.mtp);
+}
+
+std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Demand& demand) {
+  auto runner = std::make_unique<Runner>(model, device, demand);
+  const Plan& plan = runner->plan();
+  log_info("{}{} on {}: {} of weights, and up to {} to work on {} x {} tokens", model.name(),
+           model.draft_file() != nullptr ? " and its draft layer" : "", device.name(),
+           format_bytes(plan.weight_bytes), format_bytes(plan.working_bytes), plan.capacity.slots,
+           plan.context);
+  return runner;
+}
+
+}  // namespace lode

@@ -1,0 +1,22 @@
+// From the options of a command to a model on a device.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "engine/options.hpp"
+#include "model/runner.hpp"
+
+namespace lode {
+
+/// DeviceKind::kAuto takes the GPU, or says in one line why not and takes the CPU.
+std::unique_ptr<Device> open_device(DeviceKind kind, int threads);
+
+/// Opens the model with the draft layer that the options name, or with none if they turn all
+/// drafting off.
+Model open_model(const std::filesystem::path& path, const EngineOptions& options);
+
+/// Loads the model, and says in one line how the memory was divided.
+std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Demand& demand);
+
+}  // namespace lode

@@ -1,0 +1,221 @@
+#include "engine/scheduler.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "base/stopwatch.hpp"
+#include "model/forward.hpp"
+
+namespace lode {
+namespace {
+
+void check_sampling(const Sampling& sampling) {
+  const auto expect = [](bool holds, std::string_view name, std::string_view range, auto value) {
+    if (!holds) reject("{} should be {}, but is {}", name, range, value);
+  };
+  const auto& [temperature, top_k, top_p, min_p, seed, presence, frequency, repetition, window,
+               logit_bias] = sampling;
+  expect(std::isfinite(temperature) && temperature >= 0, "temperature", "0 or more", temperature);
+  expect(top_k >= 0, "top_k", "0 or more", top_k);
+  expect(top_p >= 0 && top_p <= 1, "top_p", "from 0 to 1", top_p);
+  expect(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1", min_p);
+  expect(std::isfinite(presence), "presence_penalty", "finite", presence);
+  expect(std::isfinite(frequency), "frequency_penalty", "finite", frequency);
+  expect(std::isfinite(repetition) && repetition > 0, "repetition_penalty", "above 0", repetition);
+  expect(window >= -1, "the penalties' window", "-1 or more", window);
+  for (const auto& [token, bias] : logit_bias) {
+    expect(bias < INFINITY, "each logit_bias", "finite or -inf", bias);
+  }
+}
+
+/// How much of `prompt` a sequence has read already. Recurrent state cannot be cut back, so that
+/// is all it has read or nothing; and the last token must be read again to get logits.
+int reusable_prefix(const Sequence& sequence, std::span<const Token> prompt) {
+  const auto read = std::span(sequence.tokens).first(sequence.position);
+  const bool extends =
+      read.size() < prompt.size() && std::ranges::equal(read, prompt.first(read.size()));
+  return extends ? sequence.position : 0;
+}
+
+/// Does one pass for `streams`. If it throws, their requests fail and the others go on.
+template <class Pass>
+void attempt(std::span<Stream* const> streams, Pass pass) {
+  try {
+    pass();
+  } catch (...) {
+    for (Stream* stream : streams) {
+      if (!stream->ended()) stream->fail(std::current_exception());
+    }
+  }
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting)
+    : runner_(runner), drafting_(drafting) {
+  for (int slot = 0; slot < runner.plan().capacity.slots; ++slot) {
+    policies_.emplace_back(drafting, runner.weights().draft.has_value(), acceptance_);
+    free_slots_.push_back(slot);
+  }
+  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+}
+
+void Scheduler::check(const Request& request) const {
+  const Model& model = runner_.model();
+  const int context = runner_.plan().context;
+  if (request.prompt.empty()) reject("the prompt is empty: it needs at least one token");
+  if (std::ssize(request.prompt) > context) {
+    reject("the prompt has {} tokens, but the context holds {}: shorten it{}",
+           request.prompt.size(), context,
+           context < model.config().trained_context ? ", or raise --max-context" : "");
+  }
+  model.check_tokens(request.prompt, "the prompt");
+  for (const auto& [token, bias] : request.sampling.logit_bias) {
+    model.check_tokens({&token, 1}, "logit_bias");
+  }
+  check_sampling(request.sampling);
+}
+
+Completion Scheduler::generate(const Request& request, const Listener& listener) {
+  check(request);
+  const auto job = std::make_shared<Job>(request, listener);
+  {
+    const std::scoped_lock lock(queue_mutex_);
+    queue_.push_back(job);
+  }
+  queued_.notify_one();
+  return job->follow(listener);
+}
+
+void Scheduler::start_profile() {
+  const std::scoped_lock lock(backend_mutex_);
+  profiler_.emplace(runner_.backend());
+}
+
+Profile Scheduler::finish_profile() {
+  const std::scoped_lock lock(backend_mutex_);
+  Profile profile = profiler_ ? profiler_->finish() : Profile{};
+  profiler_.reset();
+  return profile;
+}
+
+void Scheduler::serve(const std::stop_token& stop) {
+  std::vector<Stream*> decoding;
+  while (admit(stop)) {
+    Stream* reading = nullptr;
+    decoding.clear();
+    for (Stream& stream : streams_) {
+      if (!stream.reading()) {
+        decoding.push_back(&stream);
+      } else if (reading == nullptr || stream.sequence().unread() < reading->sequence().unread()) {
+        reading = &stream;
+      }
+    }
+    if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
+    if (reading != nullptr) attempt({&reading, 1}, [&] { read_prompt(*reading); });
+    retire();
+  }
+}
+
+/// Waits for work, and gives the free slots to the jobs that came first. False when it should end.
+bool Scheduler::admit(const std::stop_token& stop) {
+  std::unique_lock lock(queue_mutex_);
+  if (streams_.empty()) queued_.wait(lock, stop, [&] { return !queue_.empty(); });
+  std::erase_if(queue_, [](const std::shared_ptr<Job>& job) {
+    const bool cancelled = job->cancelled();
+    if (cancelled) job->finish(Finish::kCancelled, {});
+    return cancelled;
+  });
+  for (; !queue_.empty() && !free_slots_.empty(); queue_.pop_front()) {
+    try {
+      start(queue_.front());
+    } catch (...) {
+      queue_.front()->fail(std::current_exception());
+    }
+  }
+  return !stop.stop_requested();
+}
+
+void Scheduler::start(const std::shared_ptr<Job>& job) {
+  const Request& request = job->request();
+  const auto cached = [&](int slot) {
+    return request.reuse_prefix ? reusable_prefix(runner_.sequence(slot), request.prompt) : 0;
+  };
+  const auto slot = std::ranges::max_element(free_slots_, {}, cached);
+  Sequence& sequence = runner_.sequence(*slot);
+  if (cached(*slot) == 0) runner_.restart(*slot);
+  sequence.tokens = request.prompt;
+  streams_.emplace_back(job, *slot, sequence, runner_.plan().context, drafting_);
+  free_slots_.erase(slot);
+}
+
+void Scheduler::retire() {
+  streams_.remove_if([&](Stream& stream) {
+    if (!stream.ended() && stream.cancelled()) stream.finish(Finish::kCancelled);
+    if (stream.ended()) free_slots_.push_back(stream.slot());
+    return stream.ended();
+  });
+}
+
+void Scheduler::read_prompt(Stream& stream) {
+  const Rows rows{stream.slot(), runner_.prompt_rows(stream.sequence())};
+  if (rows.count < stream.sequence().unread()) {
+    run(Path::kPrompt, {&rows, 1}, reading_program(runner_.weights()), {});
+    stream.advance_prompt(rows.count);
+    return;
+  }
+
+  const int steps = policies_[streams_.size() - 1].steps();
+  run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
+      {stream.adjustments()});
+  stream.advance_prompt(rows.count);
+  stream.set_proposals(proposals(0, steps));
+  stream.emit(runner_.backend().picks().first(1));
+}
+
+void Scheduler::decode(std::span<Stream* const> streams) {
+  DraftPolicy& policy = policies_[streams.size() - 1];
+  RoundRecord round{.streams = static_cast<int>(streams.size()), .steps = policy.steps()};
+  std::vector<Rows> windows;
+  std::vector<std::vector<Adjustment>> adjustments;
+  for (Stream* stream : streams) windows.push_back(stream->open_window(policy, adjustments));
+
+  round.seconds =
+      run(Path::kDecode, windows, round_program(runner_.weights(), HeadRows::kAll, round.steps),
+          std::move(adjustments));
+
+  std::span<const Token> picks = runner_.backend().picks();
+  for (int span = 0; span < round.streams; ++span) {
+    const int rows = windows[span].count;
+    round.drafts += rows - 1;
+    round.tokens += streams[span]->close_window(picks.first(rows), acceptance_);
+    picks = picks.subspan(rows);
+
+    Guess guess = proposals(span, round.steps);
+    policy.observe(guess, round.steps);
+    streams[span]->set_proposals(std::move(guess));
+  }
+  policy.observe(round);
+}
+
+/// Returns the seconds that the pass took.
+double Scheduler::run(Path path, std::span<const Rows> rows, const Program& program,
+                      std::vector<std::vector<Adjustment>> adjustments) {
+  if (std::ranges::all_of(adjustments, &std::vector<Adjustment>::empty)) adjustments.clear();
+  const std::scoped_lock lock(backend_mutex_);
+  if (profiler_) profiler_->begin_pass(path);
+  const Stopwatch watch;
+  runner_.run(path, rows, program, std::move(adjustments));
+  const double seconds = watch.seconds();
+  if (profiler_) profiler_->end_pass(seconds);
+  return seconds;
+}
+
+Guess Scheduler::proposals(int span, int steps) {
+  if (steps == 0) return {};
+  return guess_from_layer(runner_.backend().proposals(span).first(steps),
+                          drafting_.min_probability);
+}
+
+}  // namespace lode

@@ -1,0 +1,66 @@
+// Runs requests on a loaded model. It knows tokens, but no text.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "engine/draft_policy.hpp"
+#include "engine/options.hpp"
+#include "engine/profiler.hpp"
+#include "engine/stream.hpp"
+#include "model/runner.hpp"
+
+namespace lode {
+
+/// One thread of its own drives the runner. It alternates between a pass over the shortest unread
+/// prompt and a round for all streams that are decoding, and sleeps when there are neither.
+///
+/// The public functions may be called from any thread. engine.hpp describes them.
+class Scheduler {
+ public:
+  /// The runner must outlive this, and be left to it.
+  Scheduler(Runner& runner, const DraftOptions& drafting);
+
+  void check(const Request& request) const;
+  Completion generate(const Request& request, const Listener& listener = {});
+
+  void start_profile();
+  Profile finish_profile();
+
+ private:
+  void serve(const std::stop_token& stop);
+  bool admit(const std::stop_token& stop);
+  void start(const std::shared_ptr<Job>& job);
+  void retire();
+
+  void read_prompt(Stream& stream);
+  void decode(std::span<Stream* const> streams);
+  double run(Path path, std::span<const Rows> rows, const Program& program,
+             std::vector<std::vector<Adjustment>> adjustments);
+  Guess proposals(int span, int steps);
+
+  Runner& runner_;
+  const DraftOptions drafting_;
+
+  // Only the scheduler's thread uses these.
+  Acceptance acceptance_;
+  std::vector<DraftPolicy> policies_;  // by the number of streams, from 1
+  std::list<Stream> streams_;
+  std::deque<int> free_slots_;  // the one that has been idle longest comes first
+
+  std::mutex queue_mutex_;
+  std::condition_variable_any queued_;
+  std::deque<std::shared_ptr<Job>> queue_;
+
+  std::mutex backend_mutex_;  // held during a pass
+  std::optional<Profiler> profiler_;
+
+  std::jthread thread_;  // last, so that it ends before the rest is destroyed
+};
+
+}  // namespace lode

@@ -1,0 +1,129 @@
+#include "engine/stream.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "base/error.hpp"
+
+namespace lode {
+namespace {
+
+Sampler sampler_for(const Sampling& sampling) {
+  Sampler sampler{sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                  sampling.seed.value_or(0)};
+  if (!sampling.seed) {
+    std::random_device entropy;
+    sampler.seed = std::uniform_int_distribution<uint64_t>()(entropy);
+  }
+  return sampler;
+}
+
+/// The last token of an answer is never read, so it needs no room in the context.
+int answer_limit(const Request& request, int context) {
+  const int room = context - static_cast<int>(request.prompt.size()) + 1;
+  return request.max_tokens > 0 ? std::min(request.max_tokens, room) : room;
+}
+
+Moment now() { return std::chrono::steady_clock::now(); }
+
+}  // namespace
+
+Stream::Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int context,
+               const DraftOptions& drafting)
+    : job_(std::move(job)),
+      slot_(slot),
+      sequence_(sequence),
+      context_(context),
+      tokens_left_(answer_limit(job_->request(), context)),
+      penalties_(job_->request().sampling),
+      repeats_(drafting.window == 1 ? 0 : drafting.min_repeat) {
+  sequence.sampler = sampler_for(job_->request().sampling);
+  timings_.start = now();
+  timings_.cached_tokens = sequence.position;
+}
+
+void Stream::advance_prompt(int count) {
+  sequence_.position += count;
+  timings_.prompt_tokens += count;
+  timings_.prompt_seconds = seconds_between(timings_.start, now());
+  job_->publish(PromptProgress{.total = static_cast<int>(sequence_.tokens.size()),
+                               .cached = timings_.cached_tokens,
+                               .processed = sequence_.position,
+                               .seconds = timings_.prompt_seconds});
+}
+
+Rows Stream::open_window(const DraftPolicy& policy,
+                         std::vector<std::vector<Adjustment>>& adjustments) {
+  std::vector<Token>& text = sequence_.tokens;
+  guesses_.repeat = guess_from_repeat(text, repeats_.find(text), policy.max_drafts());
+  std::span<const Draft> drafts = policy.choose(guesses_);
+  drafts = drafts.first(std::min(drafts.size(), context_ - text.size()));
+
+  adjustments.push_back(penalties_.adjustments());
+  for (const Draft& draft : drafts) {
+    text.push_back(draft.token);
+    penalties_.push(draft.token);
+    adjustments.push_back(penalties_.adjustments());
+  }
+  for (size_t i = 0; i < drafts.size(); ++i) penalties_.pop();
+  return {slot_, sequence_.unread()};
+}
+
+int Stream::close_window(std::span<const Token> picks, Acceptance& acceptance) {
+  const auto drafts = std::span(sequence_.tokens).subspan(sequence_.position + 1);
+  const auto right = std::ranges::mismatch(drafts, picks).in1 - drafts.begin();
+  const std::span<const Token> truth = picks.first(right + 1);
+  acceptance.learn(guesses_.layer, truth);
+  acceptance.learn(guesses_.repeat, truth);
+  timings_.drafted += static_cast<int>(drafts.size());
+  timings_.drafts_accepted += static_cast<int>(right);
+
+  sequence_.tokens.resize(sequence_.position + 1);
+  const int taken = emit(truth);
+  sequence_.position += taken;
+  return taken;
+}
+
+int Stream::emit(std::span<const Token> tokens) {
+  const std::vector<Token>& stops = job_->request().stop_tokens;
+  int count = 0;
+  bool stopped = false;
+  for (const Token token : tokens.first(std::min<size_t>(tokens.size(), tokens_left_))) {
+    if (token == kNoToken) {
+      job_->publish(tokens.first(count));
+      fail(std::make_exception_ptr(Error(fmt::format(
+          "the logits after token {} hold NaN or no finite value: the model's file may be damaged, "
+          "so download it again",
+          sequence_.tokens.size()))));
+      return 0;
+    }
+    sequence_.tokens.push_back(token);
+    stopped = std::ranges::count(stops, token) > 0;
+    if (stopped) break;
+    penalties_.push(token);
+    ++count;
+  }
+
+  job_->publish(tokens.first(count));
+  timings_.rounds.push_back({now(), count});
+  tokens_left_ -= count;
+  if (stopped || tokens_left_ == 0) finish(stopped ? Finish::kStop : Finish::kLength);
+  return stopped ? count + 1 : count;
+}
+
+void Stream::finish(Finish finish) {
+  if (!reading()) {
+    timings_.decode_seconds =
+        seconds_between(timings_.rounds.front().end, timings_.rounds.back().end);
+  }
+  ended_ = true;
+  job_->finish(finish, timings_);
+}
+
+void Stream::fail(std::exception_ptr error) {
+  sequence_.position = 0;
+  ended_ = true;
+  job_->fail(std::move(error));
+}
+
+}  // namespace lode

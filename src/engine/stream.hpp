@@ -1,0 +1,59 @@
+// A request that has a slot: what it asks of each pass, and what it keeps of the result.
+#pragma once
+
+#include <memory>
+
+#include "engine/draft_policy.hpp"
+#include "engine/job.hpp"
+#include "engine/penalties.hpp"
+#include "engine/repeat_index.hpp"
+#include "model/runner.hpp"
+
+namespace lode {
+
+/// Once the prompt has been read, the sequence has one unread token between rounds: the last pick.
+class Stream {
+ public:
+  /// `sequence` holds the job's prompt, of which it may have read a start already.
+  Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int context,
+         const DraftOptions& drafting);
+
+  int slot() const { return slot_; }
+  const Sequence& sequence() const { return sequence_; }
+  bool reading() const { return timings_.rounds.empty(); }
+  bool cancelled() const { return job_->cancelled(); }
+  bool ended() const { return ended_; }
+
+  /// The adjustments for the row that picks the next token.
+  std::vector<Adjustment> adjustments() const { return penalties_.adjustments(); }
+  /// Moves past `count` tokens of the prompt.
+  void advance_prompt(int count);
+
+  /// Puts drafts after the last pick, and appends each row's adjustments. Returns the rows.
+  Rows open_window(const DraftPolicy& policy, std::vector<std::vector<Adjustment>>& adjustments);
+  /// Keeps the window's rows for as long as each draft is the pick of the row before, and the
+  /// answer goes on. Returns how many that is, which is also the number of tokens gained.
+  int close_window(std::span<const Token> picks, Acceptance& acceptance);
+
+  /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken.
+  int emit(std::span<const Token> tokens);
+  void set_proposals(Guess guess) { guesses_.layer = std::move(guess); }
+
+  void finish(Finish finish);
+  /// Also discards the slot's state, which can no longer be trusted.
+  void fail(std::exception_ptr error);
+
+ private:
+  std::shared_ptr<Job> job_;
+  int slot_;
+  Sequence& sequence_;
+  int context_;
+  int tokens_left_;
+  Penalties penalties_;
+  RepeatIndex repeats_;
+  Guesses guesses_;
+  Timings timings_;
+  bool ended_ = false;
+};
+
+}  // namespace lode
