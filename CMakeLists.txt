@@ -20,7 +20,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 
 # A folder calls only those before it.
-foreach(folder base formats text ops cpu gpu memory model engine hub server cli)
+set(LODE_FOLDERS base formats text ops cpu gpu memory model engine hub server cli)
+foreach(folder IN LISTS LODE_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
 

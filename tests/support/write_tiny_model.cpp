@@ -1,0 +1,20 @@
+// Hands the tiny models to tests and tools in other languages.
+//
+//     write_tiny_model               lists the fixtures, each with the name of its recording
+//     write_tiny_model NAME FOLDER   writes one, and prints the path of its first file
+#include "base/log.hpp"
+#include "support/oracle.hpp"
+
+int main(int count, char** arguments) try {
+  using namespace lode::test;
+  if (count == 3) {
+    std::filesystem::create_directories(arguments[2]);
+    fmt::print("{}\n", fixture(arguments[1]).model.write(arguments[2]).string());
+  } else {
+    for (const Fixture& each : fixtures()) fmt::print("{} {}\n", each.name, each.recording);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  lode::log_line(error.what());
+  return 1;
+}
