@@ -4,19 +4,11 @@
 #include <vector>
 
 #include "base/thread_pool.hpp"
+#include "ops/host/delta_step.hpp"
 #include "ops/host/pass.hpp"
 #include "ops/host/rows.hpp"
 
 namespace lode::host {
-
-/// One value head's input at one position. The symbols are those of DeltaNetWeights.
-struct DeltaStep {
-  const float* q;
-  const float* k;
-  const float* v;
-  float beta;
-  float gamma;
-};
 
 /// The stored S holds final rows only. The other rows of a window work on a copy and leave their
 /// inputs behind; the next pass applies as many of those as it turns out to continue from.

@@ -37,6 +37,8 @@ struct Rows {
 /// Hands out pieces of one allocation, each aligned to a cache line, until it is cleared.
 class Arena {
  public:
+  static constexpr size_t kAlignment = 64;
+
   /// Has room for `bytes`, in at most kPieces pieces.
   explicit Arena(size_t bytes) : pages_(bytes + kPieces * kAlignment, Pages::Size::kSmall) {}
 
@@ -58,7 +60,6 @@ class Arena {
   void clear() { used_ = 0; }
 
  private:
-  static constexpr size_t kAlignment = 64;
   static constexpr size_t kPieces = 64;
 
   Pages pages_;

@@ -1,0 +1,19 @@
+#include "cpu/kernels/level.hpp"
+
+LODE_BEGIN_KERNELS
+
+const Kernels kKernels = {
+    .pack = pack,
+    .multiply_integers = multiply_integers,
+    .multiply_floats = multiply_floats,
+    .round = round,
+    .normalise = normalise,
+    .apply_gate = apply_gate,
+    .add_scaled = add_scaled,
+    .convolve = convolve,
+    .recur = recur,
+    .store_cell = store_cell,
+    .attend = attend,
+};
+
+LODE_END_KERNELS
