@@ -1,4 +1,4 @@
-lode_library(base Threads::Threads ${CMAKE_DL_LIBS})
+lode_library(base Threads::Threads OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 # fmt is compiled once, in fmt.cpp: Debian ships no static library, and the header-only form
 # doubles the compile time of every file.

@@ -1,1 +1,1 @@
-# lode_library(hub lode_text lode_ops OpenSSL::Crypto)
+lode_library(hub lode_formats)

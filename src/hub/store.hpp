@@ -6,9 +6,6 @@
 
 namespace lode {
 
-/// The catalogue name of a small model that runs on any machine.
-inline constexpr std::string_view kStarterModel = "smollm2-135m";
-
 /// Turns a command's MODEL into a path for Gguf. A file or folder stands for itself. A catalogue
 /// name is looked up in the store, and downloaded if it is not there. An empty MODEL means the
 /// last one remembered, or else the starter model. Anything else is an InputError.

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace lode {
+
+/// A variable that is set but empty counts as unset.
+std::optional<std::string> environment_variable(const char* name);
+
+/// Lode's folder under an XDG base folder: the one that `variable` names, else `in_home`.
+std::filesystem::path user_folder(const char* variable, std::string_view in_home);
+
+}  // namespace lode
