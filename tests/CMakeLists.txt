@@ -15,6 +15,9 @@ foreach(folder IN LISTS LODE_FOLDERS)
   endif()
 endforeach()
 
+# A backend is tested through the forward pass.
+target_link_libraries(cpu_test PRIVATE lode_model)
+
 list(JOIN LODE_FOLDERS "," folders)
 add_test(NAME Layers.IncludeOnlyThoseAbove
          COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/src -DFOLDERS=${folders}
