@@ -1,13 +1,14 @@
 // A conversation, whichever protocol it arrived in.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace lode {
 
-enum class Role { kSystem, kUser, kAssistant, kTool };
+enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
 
 struct ToolCall {
   std::string id{};
@@ -27,7 +28,7 @@ struct Tool {
   std::string definition{};  ///< JSON: {"type": "function", "function": {"name": ..., ...}}
 };
 
-enum class Effort { kOff, kLow, kMedium, kHigh };
+enum class Effort : uint8_t { kOff, kLow, kMedium, kHigh };
 
 struct Chat {
   std::vector<Message> messages{};

@@ -33,8 +33,8 @@ class MarkedText {
   /// Ascending, and neither empty nor touching.
   std::span<const Range> foreign_ranges() const { return foreign_; }
 
-  /// Whether any byte of [begin, end) is foreign.
-  bool has_foreign(size_t begin, size_t end) const;
+  /// Other text made out of this one. It is foreign throughout if any byte of this one is.
+  MarkedText derive(std::string text) const;
 
   MarkedText slice(size_t begin, size_t end) const;
 
@@ -42,8 +42,6 @@ class MarkedText {
   MarkedText& operator+=(std::string_view trusted);
 
  private:
-  std::span<const Range> ranges_from(size_t position) const;
-
   std::string text_;
   std::vector<Range> foreign_;
 };

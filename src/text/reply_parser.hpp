@@ -1,6 +1,7 @@
 // Sorts what a model writes into thinking, answer and tool calls while it is being written.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@ namespace lode {
 
 /// The next part of a reply. `text` is valid UTF-8 and never empty.
 struct Delta {
-  enum class Kind {
+  enum class Kind : uint8_t {
     kThinking,
     kAnswer,
     kCall,       ///< A tool call begins; `text` is the tool's name

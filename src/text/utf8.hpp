@@ -1,6 +1,7 @@
 // UTF-8, valid or not.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -8,7 +9,7 @@ namespace lode {
 
 /// The character at the start of a text.
 struct Character {
-  enum class State { kValid, kInvalid, kCutShort };
+  enum class State : uint8_t { kValid, kInvalid, kCutShort };
 
   State state = State::kInvalid;
   char32_t code = 0xFFFD;
@@ -25,6 +26,9 @@ void append_character(std::string& text, char32_t code);
 
 /// `bytes` with U+FFFD for whatever is not UTF-8.
 std::string repair_utf8(std::string_view bytes);
+
+/// Unicode's normal form C of valid UTF-8.
+std::string normalize_nfc(std::string_view text);
 
 /// Turns the pieces of tokens into valid UTF-8 as they come. What it returns adds up to
 /// repair_utf8() of what it was given, wherever the pieces were cut.
