@@ -13,7 +13,8 @@
 namespace lode {
 
 /// GPT-2's alphabet gives each byte a visible character, and vocabularies are written in it.
-/// Appends the bytes that `spelling` stands for; a character outside the alphabet stands for itself.
+/// Appends the bytes that `spelling` stands for; a character outside the alphabet stands for
+/// itself.
 void append_spelled_bytes(std::string& bytes, std::string_view spelling);
 
 /// Finds an element of some array by its hash, with open addressing. A quarter of a million

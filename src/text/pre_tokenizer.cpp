@@ -31,7 +31,8 @@ constexpr std::array kDialects = {
             R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
             R"(| ?[^\p{WSpace}\p{L}\p{N}]+[\r\n]*)"
             R"(|\p{WSpace}*[\r\n]+|\p{WSpace}+(?!\P{WSpace})|\p{WSpace}+)"},
-    // GPT-2's pattern after a pass that cuts out each digit, so a digit acts as the end of the text.
+    // GPT-2's pattern after a pass that cuts out each digit, so a digit acts as the end of the
+    // text.
     Dialect{"smollm", false,
             R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\p{WSpace}\p{L}\p{N}]+)"
             R"(|\p{WSpace}+(?![^\p{WSpace}\p{N}])|\p{WSpace}+)"},

@@ -31,9 +31,10 @@ struct ReplyFormat {
   bool raw = false;                  ///< Everything is answer, tags and white space included
   std::vector<std::string> stops{};  ///< The answer ends before the first of these
   std::vector<Tool> tools{};         ///< What may be called
+  bool undeclared_tools = false;     ///< Any other name may be called too
 };
 
-/// What it returns does not depend on where the pieces were cut.
+/// What it returns adds up to the same wherever the pieces were cut.
 class ReplyParser {
  public:
   explicit ReplyParser(ReplyFormat format);
@@ -45,14 +46,19 @@ class ReplyParser {
   /// a tag or a stop string.
   std::vector<Delta> push(std::string_view piece);
 
-  /// What was held back, now that nothing follows.
-  std::vector<Delta> finish();
+  /// What was held back, now that nothing follows. If a limit has `cut_off` the reply inside a
+  /// call, its JSON is left open, so that no client runs half a command. A reply that is still
+  /// thinking afterwards may be continued.
+  std::vector<Delta> finish(bool cut_off = false);
 
   /// Whether the reply is inside its thinking.
   bool thinking() const;
 
   /// The stop string that ended the answer, or null. After one, all input is ignored.
   const std::string* stopped_by() const;
+
+  /// The names of tools that were called but not offered. Those calls are a part of the answer.
+  const std::vector<std::string>& rejected_calls() const;
 
  private:
   class State;

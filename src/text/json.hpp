@@ -1,0 +1,23 @@
+// JSON from outside: requests, tool definitions and what a model writes.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace lode {
+
+/// Keeps the order of keys, which reaches the prompt and so decides whether a cache is hit.
+using Json = nlohmann::ordered_json;
+
+/// Copying a value recurses, and adding a key searches the keys before it.
+inline constexpr size_t kMaxJsonDepth = 64;
+inline constexpr size_t kMaxJsonKeys = 4096;
+
+/// Throws an InputError that starts with `what` if `text` is not JSON or passes a limit.
+Json parse_json(std::string_view text, std::string_view what);
+
+/// Valid UTF-8 as it stands between the quotes of a JSON string.
+std::string escape_json(std::string_view text);
+
+}  // namespace lode
