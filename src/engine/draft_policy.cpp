@@ -6,29 +6,48 @@ namespace lode {
 namespace {
 
 constexpr double kSmoothing = 1.0 / 32;  // the weight of one round in a running mean
-constexpr double kPriorChance = 0.7;
+constexpr size_t kRecentGuesses = 32;
+constexpr Proposal kTypicalProposal{.token = 0, .probability = 0.7F};  // until there are real ones
 
 // In every kTrialPeriod rounds, a few do one more or one less than seems best. Otherwise a steady
-// choice would leave the costs of a row and of a step, and the gain of the next step, unknown.
-constexpr int kTrialPeriod = 64;
+// choice would leave the costs of a row and of a step unknown.
+constexpr int kTrialPeriod = 128;
 constexpr int kStepTrials = 2;
-constexpr int kRowTrials = 6;
+constexpr int kRowTrials = kStepTrials + 1;  // when the extra step's draft is there to verify
 
 }  // namespace
 
 DraftPolicy::DraftPolicy(const DraftOptions& options, bool has_layer, const Acceptance& acceptance)
     : options_(options), has_layer_(has_layer), acceptance_(acceptance) {
-  double chance = 1;
-  for (StepGain& gain : step_gains_) {
-    chance *= kPriorChance;
-    gain.mean = std::max(chance - row_price(), 0.0);
-  }
+  observe(guess_from_layer({&kTypicalProposal, 1}, 0), 1);
 }
 
 int DraftPolicy::max_drafts() const { return (adaptive() ? kMaxWindow : options_.window) - 1; }
 
-double DraftPolicy::row_price() const {
-  return adaptive() ? mean_tokens_ / mean_cost_ * cost_.row() : 0;
+/// Tokens for a unit of cost.
+double DraftPolicy::yield() const {
+  return mean_tokens_ / cost_.predict(mean_drafts_, mean_steps_);
+}
+
+double DraftPolicy::row_price() const { return adaptive() ? yield() * cost_.row() : 0; }
+
+/// The mean over recent guesses. Steps beyond those that a guess took count as its average one.
+double DraftPolicy::step_gain(int step) const {
+  const double price = row_price();
+  double gain = 0;
+  for (const auto& [guess, steps] : recent_) {
+    const int known = std::min(step + 1, steps);
+    if (std::ssize(guess) < known) continue;
+    double chance = 1;
+    double sum = 0;
+    for (const Draft& draft : std::span(guess).first(known)) {
+      chance *= acceptance_.chance(draft);
+      sum += acceptance_.chance(draft);
+    }
+    for (int i = known; i <= step; ++i) chance *= sum / known;
+    gain += std::max(chance - price, 0.0);
+  }
+  return gain / static_cast<double>(recent_.size());
 }
 
 /// -1 for two rounds from `first_round` of the period, then +1 for two, and otherwise 0.
@@ -41,9 +60,9 @@ int DraftPolicy::trial(int first_round) const {
 int DraftPolicy::steps() const {
   if (!has_layer_) return 0;
   if (!adaptive()) return max_drafts();
-  const double price = mean_tokens_ / mean_cost_ * cost_.step();
+  const double price = yield() * cost_.step();
   int steps = 0;
-  while (steps < max_drafts() && step_gains_[steps].mean > price) ++steps;
+  while (steps < max_drafts() && step_gain(steps) > price) ++steps;
   return std::clamp(steps + trial(kStepTrials), 0, max_drafts());
 }
 
@@ -69,27 +88,24 @@ std::span<const Draft> DraftPolicy::choose(const Guesses& guesses) const {
 }
 
 void DraftPolicy::observe(const Guess& proposed, int steps) {
-  double chance = 1;
-  for (int step = 0; step < steps; ++step) {
-    chance *= step < std::ssize(proposed) ? acceptance_.chance(proposed[step]) : 0;
-    // A step that is taken only in trials has few samples, so each must count for more.
-    StepGain& gain = step_gains_[step];
-    const auto age = static_cast<double>(std::clamp<int64_t>(rounds_ - gain.last_round, 1, 8));
-    gain.mean += (std::max(chance - row_price(), 0.0) - gain.mean) * kSmoothing * age;
-    gain.last_round = rounds_;
-  }
+  if (steps == 0 || !adaptive()) return;
+  if (recent_.size() == kRecentGuesses) recent_.pop_front();
+  recent_.push_back({proposed, steps});
 }
 
 void DraftPolicy::observe(const RoundRecord& round) {
   const double drafts = static_cast<double>(round.drafts) / round.streams;
-  // The first round of a shape includes the backend's recording of it.
-  const bool first = seen_.insert({round.drafts, round.steps}).second;
-  if (!first) cost_.observe(drafts, round.steps, round.seconds);
+  // The faster of a shape's last two rounds is free of stalls, and of the backend's recording of
+  // it.
+  const auto [last, first] = last_seconds_.try_emplace({round.drafts, round.steps}, round.seconds);
+  if (!first) cost_.observe(drafts, round.steps, std::min(last->second, round.seconds));
+  last->second = round.seconds;
 
   ++rounds_;
   const double weight = std::max(kSmoothing, 1.0 / static_cast<double>(rounds_ + 3));
   mean_tokens_ += (static_cast<double>(round.tokens) / round.streams - mean_tokens_) * weight;
-  mean_cost_ += (cost_.predict(drafts, round.steps) - mean_cost_) * weight;
+  mean_drafts_ += (drafts - mean_drafts_) * weight;
+  mean_steps_ += (round.steps - mean_steps_) * weight;
 }
 
 }  // namespace lode

@@ -1,8 +1,8 @@
 // Decides how far to draft, and how many of the drafts to verify. It never changes an answer.
 #pragma once
 
-#include <array>
-#include <set>
+#include <deque>
+#include <map>
 #include <span>
 
 #include "engine/guess.hpp"
@@ -29,8 +29,8 @@ struct RoundRecord {
 
 /// Tokens a second are highest when each piece of work is done only if it yields more tokens than
 /// the same time yields on average. So a draft is verified if its chance exceeds the average yield
-/// of a row's time, and a step is drafted if what its drafts have lately gained in that way exceeds
-/// the average yield of a step's time.
+/// of a row's time, and a step is drafted if what recent drafts of that step would gain in that way
+/// exceeds the average yield of a step's time.
 ///
 /// Costs differ with the number of streams in a round, so each number has a policy of its own.
 class DraftPolicy {
@@ -55,13 +55,15 @@ class DraftPolicy {
     int count = 0;
     double gain = 0;  // in tokens
   };
-  struct StepGain {
-    double mean = 0;
-    int64_t last_round = 0;
+  struct Proposed {
+    Guess guess;
+    int steps = 0;  // more than the guess has, if it was cut
   };
 
   bool adaptive() const { return options_.window == 0; }
+  double yield() const;
   double row_price() const;
+  double step_gain(int step) const;
   Offer appraise(const Guess& guess) const;
   int trial(int first_round) const;
 
@@ -69,10 +71,12 @@ class DraftPolicy {
   bool has_layer_;
   const Acceptance& acceptance_;
   RoundCost cost_;
-  double mean_tokens_ = 1;  // of a stream in recent rounds
-  double mean_cost_ = 1;
-  std::array<StepGain, kMaxWindow - 1> step_gains_;
-  std::set<std::pair<int, int>> seen_;  // drafts and steps of earlier rounds
+  // Of one stream in recent rounds.
+  double mean_tokens_ = 1;
+  double mean_drafts_ = 0;
+  double mean_steps_ = 0;
+  std::deque<Proposed> recent_;
+  std::map<std::pair<int, int>, double> last_seconds_;  // by a round's drafts and steps
   int64_t rounds_ = 0;
 };
 

@@ -104,6 +104,8 @@ Sampling Engine::default_sampling(bool thinking) const {
   return sampling;
 }
 
+const Model& Engine::model() const { return parts_->model; }
+
 const Device& Engine::device() const { return *parts_->device; }
 
 void Engine::start_profile() { parts_->scheduler.start_profile(); }

@@ -12,6 +12,7 @@ namespace lode {
 
 class ChatTemplate;
 class Device;
+class Model;
 class Tokenizer;
 struct Profile;
 
@@ -40,6 +41,7 @@ class Engine {
   /// What the model's makers recommend, with thinking on or off.
   Sampling default_sampling(bool thinking) const;
 
+  const Model& model() const;
   const Device& device() const;
   /// Times each stage of the passes that follow, which slows them.
   void start_profile();

@@ -22,7 +22,7 @@ double RoundCost::row() const { return std::max(estimate_[1], kLeastCost); }
 
 double RoundCost::step() const { return std::max(estimate_[2], kLeastCost); }
 
-double RoundCost::predict(double drafts, int steps) const {
+double RoundCost::predict(double drafts, double steps) const {
   return std::max(estimate_[0], kLeastCost) + row() * drafts + step() * steps;
 }
 

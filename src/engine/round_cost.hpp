@@ -14,7 +14,7 @@ class RoundCost {
  public:
   double row() const;
   double step() const;
-  double predict(double drafts, int steps) const;
+  double predict(double drafts, double steps) const;
 
   void observe(double drafts, int steps, double seconds);
 

@@ -63,14 +63,7 @@ Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting)
 
 void Scheduler::check(const Request& request) const {
   const Model& model = runner_.model();
-  const int context = runner_.plan().context;
-  if (request.prompt.empty()) reject("the prompt is empty: it needs at least one token");
-  if (std::ssize(request.prompt) > context) {
-    reject("the prompt has {} tokens, but the context holds {}: shorten it{}",
-           request.prompt.size(), context,
-           context < model.config().trained_context ? ", or raise --max-context" : "");
-  }
-  model.check_tokens(request.prompt, "the prompt");
+  model.check_prompt(request.prompt, runner_.plan().context);
   for (const auto& [token, bias] : request.sampling.logit_bias) {
     model.check_tokens({&token, 1}, "logit_bias");
   }

@@ -231,6 +231,16 @@ void Model::check_tokens(std::span<const Token> tokens, std::string_view what) c
   }
 }
 
+void Model::check_prompt(std::span<const Token> tokens, int context) const {
+  const int limit = context > 0 ? context : config_.trained_context;
+  if (tokens.empty()) reject("the prompt is empty: it needs at least one token");
+  if (std::ssize(tokens) > limit) {
+    reject("the prompt has {} tokens, but the context holds {}: shorten it{}", tokens.size(), limit,
+           limit < config_.trained_context ? ", or raise --max-context" : "");
+  }
+  check_tokens(tokens, "the prompt");
+}
+
 Weights Model::pass_to(WeightSink& sink) const {
   TensorReader reader(file_, sink);
   Weights weights = read_weights(reader, config_);

@@ -45,6 +45,8 @@ class Model {
 
   /// Rejects an id outside the vocabulary. `what` names the ids in the message.
   void check_tokens(std::span<const Token> tokens, std::string_view what) const;
+  /// Also rejects a prompt that is empty, or longer than `context` (0: the model's own limit).
+  void check_prompt(std::span<const Token> tokens, int context) const;
 
   TokenBytes token_bytes() const;
   Footprint footprint(const Device& device) const;

@@ -11,13 +11,13 @@ std::vector<int> without_trailing_ones(std::vector<int> shape) {
   return shape;
 }
 
-std::string describe(const std::vector<int>& shape) {
+}  // namespace
+
+std::string describe_shape(const std::vector<int>& shape) {
   std::string text;
   for (const int extent : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
   return "[" + text + "]";
 }
-
-}  // namespace
 
 void TensorReader::enter(std::optional<int> block) {
   prefix_ = block ? fmt::format("blk.{}.", *block) : "";
@@ -39,7 +39,7 @@ const Tensor& TensorReader::checked(std::string_view name, int columns, int rows
     reject(
         "by the metadata, {} should have the shape {}, but it has {}: download or convert the "
         "model again",
-        tensor->name, describe(expected), describe(tensor->shape));
+        tensor->name, describe_shape(expected), describe_shape(tensor->shape));
   }
   read_.insert(tensor);
   return *tensor;

@@ -10,6 +10,9 @@
 
 namespace lode {
 
+/// Such as "[2560, 640, 512]".
+std::string describe_shape(const std::vector<int>& shape);
+
 /// Where weights go. The results are what the forward pass will use in their place.
 class WeightSink {
  public:

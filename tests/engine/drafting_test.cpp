@@ -1,0 +1,141 @@
+// The parts of a round that need no model.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/draft_policy.hpp"
+#include "engine/penalties.hpp"
+#include "support/random.hpp"
+
+namespace lode::test {
+namespace {
+
+TEST(Penalties, FollowTheWindowThroughPushesAndPops) {
+  Sampling sampling;
+  sampling.presence_penalty = 1;
+  sampling.frequency_penalty = 0.25F;
+  sampling.repetition_penalty = 2;
+  sampling.logit_bias = {{0, 5}, {4, -3}, {11, 7}};
+  Random random(1);
+  for (const int window : {-1, 0, 1, 6}) {
+    sampling.penalty_window = window;
+    Penalties penalties(sampling);
+    std::vector<Token> answer;
+    for (int step = 0; step < 300; ++step) {
+      if (!answer.empty() && random.below(3) == 0) {
+        answer.pop_back();
+        penalties.pop();
+      } else {
+        penalties.push(answer.emplace_back(random.below(10)));
+      }
+
+      std::vector<float> logits(12, 8);
+      for (const Adjustment& each : penalties.adjustments())
+        logits[each.token] = each(logits[each.token]);
+      const auto recent =
+          std::span(answer).last(std::min(answer.size(), static_cast<size_t>(window)));
+      for (Token token = 0; token < 12; ++token) {
+        const auto count = static_cast<float>(std::ranges::count(recent, token));
+        const float bias = sampling.logit_bias.contains(token) ? sampling.logit_bias[token] : 0;
+        ASSERT_EQ(logits[token], bias + (count > 0 ? 4 - 1 - count / 4 : 8));
+      }
+    }
+  }
+}
+
+TEST(RepeatIndex, FindsTheLongestAndThenTheLatest) {
+  Random random(2);
+  RepeatIndex index(3);
+  std::vector<Token> text;
+  while (text.size() < 400) {
+    for (const Token token : random.tokens(1 + random.below(3), 4)) text.push_back(token);
+    Repeat expected;
+    for (int end = 3; end < std::ssize(text); ++end) {
+      int length = 0;
+      while (length < end && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
+      if (length >= std::max(3, expected.length)) expected = {end, length};
+    }
+    const Repeat found = index.find(text);
+    ASSERT_EQ(std::pair(found.next, found.length), std::pair(expected.next, expected.length));
+  }
+}
+
+TEST(Guess, ContinuesAShortPeriodPastTheEnd) {
+  const std::vector<Token> text{9, 1, 2, 1, 2, 1};
+  std::vector<Token> tokens;
+  for (const Draft& draft : guess_from_repeat(text, RepeatIndex(3).find(text), 5)) {
+    tokens.push_back(draft.token);
+  }
+  EXPECT_EQ(tokens, (std::vector<Token>{2, 1, 2, 1, 2}));
+  EXPECT_TRUE(guess_from_repeat(text, RepeatIndex(0).find(text), 5).empty());
+}
+
+TEST(Guess, EndsAtTheFirstUnlikelyOrBrokenProposal) {
+  using Proposals = std::vector<Proposal>;
+  EXPECT_EQ(guess_from_layer(Proposals{{1, 1}, {2, 0.4F}, {3, 0.9F}}, 0.5F).size(), 1);
+  EXPECT_EQ(guess_from_layer(Proposals{{1, 0}, {2, 0}, {kNoToken, 0}}, 0).size(), 2);
+  EXPECT_EQ(guess_from_layer(Proposals{{1, NAN}}, 0).size(), 0);
+}
+
+/// A device on which a round without drafts takes one second, and a draft layer that is sure of
+/// every draft and right with a fixed chance.
+struct World {
+  double row_cost, step_cost, chance;
+
+  /// Tokens a second, with noisy times and an occasional stall.
+  double speed(const DraftOptions& options) const {
+    Random random(3);
+    Acceptance acceptance;
+    DraftPolicy policy(options, /*has_layer=*/true, acceptance);
+    Guesses guesses;
+    double tokens = 0;
+    double seconds = 0;
+    for (int i = 0; i < 4000; ++i) {
+      RoundRecord round{.drafts = static_cast<int>(policy.choose(guesses).size()),
+                        .steps = policy.steps()};
+      std::vector<Token> truth{random.uniform() < chance ? 1 : 0};
+      while (truth.back() == 1 && std::ssize(truth) <= round.drafts) {
+        truth.push_back(random.uniform() < chance ? 1 : 0);
+      }
+      acceptance.learn(guesses.layer, truth);
+      guesses.layer = guess_from_layer(std::vector<Proposal>(round.steps, {1, 0.9F}), 0);
+      policy.observe(guesses.layer, round.steps);
+
+      const double cost = 1 + row_cost * round.drafts + step_cost * round.steps;
+      round.tokens = static_cast<int>(truth.size());
+      round.seconds = cost * (random.below(50) == 0 ? 10 : 1 + 0.04 * random.normal());
+      policy.observe(round);
+      tokens += round.tokens;
+      seconds += cost;
+    }
+    return tokens / seconds;
+  }
+};
+
+TEST(DraftPolicy, ComesCloseToTheBestFixedWindow) {
+  for (const World world : {World{0.1, 0.09, 0.75}, World{0.02, 0.02, 0.95}, World{0.4, 0.25, 0.8},
+                            World{0.1, 0.09, 0.05}, World{1, 0.3, 0.75}}) {
+    double best = 0;
+    for (int window = 1; window <= kMaxWindow; ++window) {
+      best = std::max(best, world.speed({.window = window}));
+    }
+    EXPECT_GT(world.speed({}), 0.96 * best) << world.row_cost << ", " << world.chance;
+  }
+}
+
+TEST(DraftPolicy, TakesTheSourceThatPromisesMore) {
+  const Acceptance acceptance;
+  const DraftPolicy policy({}, /*has_layer=*/true, acceptance);
+  const std::vector<Token> text(100, 5);
+  const Guess layer = guess_from_layer(std::vector<Proposal>(3, {1, 0.8F}), 0);
+  const auto first = [&](int length) {
+    const Guesses guesses{layer, guess_from_repeat(text, {.next = 70, .length = length}, 7)};
+    return policy.choose(guesses).front().token;
+  };
+  EXPECT_EQ(first(3), 1);
+  EXPECT_EQ(first(40), 5);
+}
+
+}  // namespace
+}  // namespace lode::test
