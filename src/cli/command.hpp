@@ -14,8 +14,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <limits>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +37,16 @@ struct Option {
   std::function<void(const std::string&)> set;
   bool is_required = false;
   bool is_repeatable = false;
+  std::string group{};  // names a set of options that several commands share
 
   Option required() &&;
+  bool is_positional() const { return !name.starts_with('-'); }
+  /// Such as "--long" or "MODEL".
+  std::string long_name() const { return name.substr(name.find(',') + 1); }
 };
+
+/// The lists end to end.
+std::vector<Option> join(std::initializer_list<std::vector<Option>> lists);
 
 struct Command {
   std::string name;
@@ -55,7 +62,7 @@ Option option(std::string name, std::string value, std::string help, std::string
 Option option(std::string name, std::string value, std::string help, std::filesystem::path& target);
 /// May be given several times.
 Option option(std::string name, std::string value, std::string help,
-              std::vector<std::filesystem::path>& target);
+              std::vector<std::string>& target);
 
 /// The number in `text`, which must lie in [least, most]. T is int, uint64_t or float.
 template <class T>

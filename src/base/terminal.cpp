@@ -1,0 +1,32 @@
+#include "base/terminal.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <sstream>
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace lode {
+
+bool input_is_terminal() { return isatty(STDIN_FILENO) != 0; }
+
+std::string read_input() {
+  std::ostringstream text;
+  text << std::cin.rdbuf();
+  return std::move(text).str();
+}
+
+void write_output(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", std::generic_category().message(errno));
+  }
+}
+
+void survive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
+
+}  // namespace lode

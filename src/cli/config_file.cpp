@@ -1,0 +1,74 @@
+#include "cli/config_file.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "base/file.hpp"
+
+namespace lode::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+/// "--max-context", "max_context" and "MAX-CONTEXT" are one name.
+std::string normalised(std::string name) {
+  name.erase(0, name.find_first_not_of('-'));
+  for (char& letter : name) {
+    letter =
+        letter == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return name;
+}
+
+const Option* find_option(const Command& command, const std::string& key) {
+  const auto found = std::ranges::find(command.options, normalised(key), [](const Option& option) {
+    return normalised(option.long_name());
+  });
+  return found == command.options.end() ? nullptr : &*found;
+}
+
+Json parse(const std::filesystem::path& path) {
+  try {
+    return Json::parse(read_file(path));
+  } catch (const Json::exception& error) {
+    reject("{} is not valid JSON: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+std::vector<Argument> read_config_file(const std::filesystem::path& path, const Command& command,
+                                       std::span<const Command> all) {
+  const Json config = parse(path);
+  if (!config.is_object()) {
+    reject(R"({} should hold an object such as {{"max-context": "64k"}}, but holds a JSON {})",
+           path.string(), config.type_name());
+  }
+
+  std::vector<Argument> arguments;
+  for (const auto& entry : config.items()) {
+    const std::string& key = entry.key();
+    const Json& value = entry.value();
+    if (std::ranges::none_of(all, [&](const Command& any) { return find_option(any, key); })) {
+      fail<UsageError>("{} has the key '{}', which is no option: see 'lode {} --help'",
+                       path.string(), key, command.name);
+    }
+    const Option* option = find_option(command, key);
+    if (option == nullptr || value.is_null()) continue;
+
+    Argument& argument = arguments.emplace_back(Argument{option, {}});
+    const bool list = value.is_array() && option->is_repeatable;
+    for (size_t i = 0; i < (list ? value.size() : 1); ++i) {
+      const Json& item = list ? value[i] : value;
+      if (item.is_structured()) {
+        fail<UsageError>("{}: '{}' should be a string, a number or a boolean, but is an {}",
+                         path.string(), key, item.type_name());
+      }
+      argument.values.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+    }
+  }
+  return arguments;
+}
+
+}  // namespace lode::cli

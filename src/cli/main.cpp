@@ -1,0 +1,7 @@
+#include "base/terminal.hpp"
+#include "cli/program.hpp"
+
+int main(int argc, char** argv) {
+  lode::survive_closed_pipes();
+  return lode::cli::run_program({argv + 1, argv + argc});
+}

@@ -1,0 +1,43 @@
+// The figures of `lode bench`, from the timings that the engine gives every request.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/engine.hpp"
+
+namespace lode::cli {
+
+/// Decoding is timed from this token on, when caches and the drafting policy have settled.
+inline constexpr int kSettlingTokens = 64;
+
+/// One run of all streams. Counts and rates are summed over the streams.
+struct Measurement {
+  double prompt_tokens = 0;
+  double prompt_ms = 0;
+  double prompt_per_second = 0;
+  double generated_tokens = 0;
+  double decode_per_second = 0;
+  double round_ms = 0;
+  double tokens_per_round = 0;  // of one stream
+  double drafted = 0;
+  double drafts_accepted = 0;
+  std::vector<std::vector<Token>> outputs;  // by stream
+};
+
+/// Runs the requests at the same time.
+std::vector<Completion> generate_together(Engine& engine, std::span<const Request> requests);
+
+Measurement measure(std::span<const Completion> streams);
+
+/// One figure over several runs.
+struct Spread {
+  double median = 0;
+  double least = 0;
+  double most = 0;
+};
+
+Spread spread_of(std::span<const Measurement> runs, double Measurement::* figure);
+
+}  // namespace lode::cli
