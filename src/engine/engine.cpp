@@ -84,6 +84,8 @@ const std::string& Engine::model_name() const { return parts_->name; }
 
 int Engine::context_size() const { return parts_->runner->plan().context; }
 
+int Engine::parallel() const { return parts_->runner->slots(); }
+
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 
 const ChatTemplate& Engine::chat_template() const { return parts_->chat_template.get(); }

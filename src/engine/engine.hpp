@@ -33,6 +33,8 @@ class Engine {
   const std::string& model_name() const;
   /// The most tokens that a prompt may have. A prompt and its answer have at most one more.
   int context_size() const;
+  /// How many requests are decoded together.
+  int parallel() const;
   const Tokenizer& tokenizer() const;
   /// Throws an InputError if the model has none.
   const ChatTemplate& chat_template() const;

@@ -1,1 +1,1 @@
-# lode_library(server lode_engine Boost::headers)
+lode_library(server lode_engine Boost::headers OpenSSL::Crypto)

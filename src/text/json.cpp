@@ -40,8 +40,12 @@ Json parse_json(std::string_view text, std::string_view what) {
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(' ') + 1);  // The name of the exception
-    reject("{}: expected JSON, found a {:.200}", what, cause.substr(0, cause.find("; last read")));
+    reject("{}: expected JSON, found this: {:.200}", what, cause.substr(0, cause.find("; last read")));
   }
+}
+
+std::string dump_json(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string escape_json(std::string_view text) {

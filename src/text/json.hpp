@@ -17,6 +17,9 @@ inline constexpr size_t kMaxJsonKeys = 4096;
 /// Throws an InputError that starts with `what` if `text` is not JSON or passes a limit.
 Json parse_json(std::string_view text, std::string_view what);
 
+/// On one line, with U+FFFD for bytes that are not UTF-8.
+std::string dump_json(const Json& json);
+
 /// Valid UTF-8 as it stands between the quotes of a JSON string.
 std::string escape_json(std::string_view text);
 

@@ -99,7 +99,7 @@ std::string ToolSchema::to_json(std::string_view parameter, std::string_view val
     const uint8_t types = types_of(parameter);
     const bool fits = types == 0 || (types & type_bit(json->type_name())) != 0;
     const bool may_be_string = types == 0 || (types & type_bit("string")) != 0;
-    if (!may_be_string || (fits && !json->is_string())) return json->dump();
+    if (!may_be_string || (fits && !json->is_string())) return dump_json(*json);
   }
   return '"' + escape_json(value) + '"';
 }

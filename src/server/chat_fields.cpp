@@ -1,0 +1,119 @@
+#include "server/chat_fields.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+
+namespace lode {
+namespace {
+
+constexpr std::string_view kCarried = "lode:";
+
+Effort read_effort(const Field& field) {
+  if (field.is("none") || field.is("off") || field.is("minimal")) return Effort::kOff;
+  if (field.is("low")) return Effort::kLow;
+  if (field.is("medium")) return Effort::kMedium;
+  if (field.is("high") || field.is("xhigh") || field.is("max")) return Effort::kHigh;
+  field.mismatch("none, off, minimal, low, medium, high, xhigh or max");
+}
+
+}  // namespace
+
+void read_template_options(const Field& body, Chat& chat) {
+  const Field variables = body["chat_template_kwargs"];
+  if (variables) chat.variables = dump_json(variables.object());
+
+  // A later one counts more, and each switch counts more than any level.
+  for (const Field& level : {variables["reasoning_effort"], body["output_config"]["effort"],
+                             body["reasoning"]["effort"], body["reasoning_effort"]}) {
+    if (level) chat.effort = read_effort(level);
+  }
+  if (!variables["enable_thinking"].flag_or(true) || !body["enable_thinking"].flag_or(true) ||
+      !body["reasoning"]["enabled"].flag_or(true) || body["thinking"]["type"].is("disabled")) {
+    chat.effort = Effort::kOff;
+  }
+}
+
+std::optional<std::string> read_text_part(const Field& part) {
+  constexpr auto kTexts = std::to_array<std::string_view>(
+      {"text", "input_text", "output_text", "reasoning_text", "summary_text"});
+  constexpr auto kMedia = std::to_array<std::string_view>(
+      {"image", "image_url", "input_image", "video", "video_url", "audio", "audio_url",
+       "input_audio", "file", "input_file", "document"});
+  if (part.is_text()) return part.text();
+  const std::string type = part["type"].text_or("text");
+  if (std::ranges::count(kTexts, type) > 0) return part["text"].text();
+  if (type == "refusal") return part["refusal"].text();
+  if (type == "document" && part["source"]["type"].is("text")) return part["source"]["data"].text();
+  if (std::ranges::count(kMedia, type) > 0) part.unsupported(type + " content", "send only text");
+  return std::nullopt;
+}
+
+void append_part(std::string& text, std::string_view part) {
+  if (!text.empty() && !text.ends_with('\n') && !part.empty()) text += '\n';
+  text += part;
+}
+
+std::string read_content(const Field& content) {
+  if (content.is_text()) return content.text();
+  if (content && !content.is_list()) content.mismatch("a string or a list of parts");
+  std::string text;
+  for (const Field& part : content.items()) append_part(text, read_text_part(part).value_or(""));
+  return text;
+}
+
+Role read_role(const Field& role) {
+  if (role.is("system") || role.is("developer")) return Role::kSystem;
+  if (role.is("user")) return Role::kUser;
+  if (role.is("assistant")) return Role::kAssistant;
+  if (role.is("tool")) return Role::kTool;
+  role.mismatch("system, developer, user, assistant or tool");
+}
+
+Tool make_tool(const std::string& name, const Field& declaration, const Field& parameters) {
+  constexpr size_t kLongestName = 200;
+  if (name.empty() || name.size() > kLongestName || name.find_first_of("<>\n") != name.npos) {
+    declaration["name"].mismatch(
+        fmt::format("1 to {} bytes without <, > or a newline", kLongestName));
+  }
+  declaration["strict"].forbid("false");
+  Json function = {{"name", name}};
+  if (const Field description = declaration["description"]) {
+    function["description"] = description.text();
+  }
+  if (parameters) function["parameters"] = parameters.object();
+  return {name, dump_json({{"type", "function"}, {"function", std::move(function)}})};
+}
+
+bool read_tool_choice(const Field& choice) {
+  const Field type = choice.is_object() ? choice["type"] : choice;
+  if (!choice || type.is("auto")) return true;
+  if (type.is("none")) return false;
+  choice.unsupported("forcing a tool call", "send auto or none");
+}
+
+std::string read_arguments(const Field& arguments) {
+  if (arguments.is_object()) return dump_json(arguments.object());
+  const std::string text = arguments.text_or("");
+  if (text.empty()) return "{}";
+  try {
+    if (parse_json(text, "arguments").is_object()) return text;
+  } catch (const InputError&) {
+    // A call that was cut off comes back like this, and must not end the conversation.
+    return dump_json({{"arguments", text}});
+  }
+  arguments.mismatch("a JSON object");
+}
+
+std::string carry_thinking(std::string_view thinking) {
+  return std::string(kCarried).append(thinking);
+}
+
+std::string carried_thinking(const Field& opaque) {
+  const std::string text = opaque.text_or("");
+  return text.starts_with(kCarried) ? text.substr(kCarried.size()) : "";
+}
+
+}  // namespace lode

@@ -1,0 +1,48 @@
+// The one kind of request that every protocol is turned into.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.hpp"
+#include "server/field.hpp"
+#include "text/chat.hpp"
+#include "text/chat_template.hpp"
+#include "text/reply_parser.hpp"
+
+namespace lode {
+
+class Engine;
+
+struct Query {
+  Request request;  ///< `max_tokens` is positive, and fits the context
+  ReplyFormat format;
+  int thinking_budget = std::numeric_limits<int>::max();  ///< In tokens
+  bool one_call = false;  ///< The reply ends where a second tool call would begin
+  bool stream = false;
+  bool report_progress = false;
+};
+
+/// A chat, and how its next message is to begin.
+struct Conversation {
+  Chat chat;
+  std::optional<std::string> answer_start;
+  bool may_call = true;  ///< If not, the tools stay in the prompt, which keeps its cached prefix
+  bool undeclared_tools = false;
+
+  /// Makes the last message, an assistant's, the start of the answer.
+  void continue_last_message();
+};
+
+Prompt render_prompt(const Engine& engine, const Conversation& conversation);
+
+// These read the sampling, limits and stops of `body`, and refuse the fields that Lode would have
+// to ignore. A prompt that does not fit is the 400 that makes agents compact their history.
+Query make_query(const Engine& engine, const Field& body, const Conversation& conversation);
+Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token> prompt);
+
+std::vector<Token> read_tokens(const Engine& engine, const Field& list);
+
+}  // namespace lode
