@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "formats/encode.hpp"
 #include "formats/types/floats.hpp"
 
 namespace lode::test {
@@ -117,15 +118,7 @@ std::vector<std::byte> random_weights(WeightType type, size_t count, float rms, 
 
 std::vector<std::byte> encode_floats(WeightType type, std::span<const float> values) {
   std::vector<std::byte> bytes(bytes_of(type, values.size()));
-  if (type == WeightType::F32) {
-    std::memcpy(bytes.data(), values.data(), bytes.size());
-    return bytes;
-  }
-  for (size_t i = 0; i < values.size(); ++i) {
-    const uint16_t bits =
-        type == WeightType::F16 ? float_to_f16(values[i]) : float_to_bf16(values[i]);
-    std::memcpy(&bytes[2 * i], &bits, sizeof bits);
-  }
+  encode_weights(type, values, bytes.data());
   return bytes;
 }
 

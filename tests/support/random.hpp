@@ -36,7 +36,7 @@ class Random {
 /// sub-scales, so they reach every value that the type can hold. I8 ignores `rms`.
 std::vector<std::byte> random_weights(WeightType type, size_t count, float rms, Random& random);
 
-/// The nearest F32, F16 or BF16 numbers.
+/// `encode_weights`, into a new vector.
 std::vector<std::byte> encode_floats(WeightType type, std::span<const float> values);
 
 /// Owns `count` matrices of random weights, scaled so that a product keeps its input's RMS.

@@ -1,0 +1,83 @@
+"""Fixtures for tests that use the built program as its users do."""
+
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+START_SECONDS = 60
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=ROOT / "build", help="the build folder to test")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keeps every test away from the user's own models and settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name)))
+        for name in ("LODE_API_KEY", "STRATA_API_KEY", "HF_TOKEN"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def lode(pytestconfig):
+    """The path of the program."""
+    return pytestconfig.getoption("build").resolve() / "lode"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(lode, tmp_path_factory):
+    """`tiny_model(name)` is the path of a fixture that tests/support/oracle.hpp lists."""
+
+    @cache
+    def write(name="qwen4exp"):
+        command = [lode.with_name("write_tiny_model"), name, tmp_path_factory.mktemp(name)]
+        return Path(subprocess.check_output(command, text=True).strip())
+
+    return write
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until_healthy(process, url):
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            urllib.request.urlopen(f"{url}/health", timeout=5).close()
+            return
+        except OSError:
+            time.sleep(0.05)
+    pytest.fail(f"the server did not become healthy; its exit status is {process.poll()}")
+
+
+@contextmanager
+def running_server(lode, arguments):
+    port = free_port()
+    with subprocess.Popen([lode, "serve", *map(str, arguments), "--port", str(port)]) as process:
+        try:
+            wait_until_healthy(process, url := f"http://127.0.0.1:{port}")
+            yield url
+            assert process.poll() is None, "the server ended by itself"
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def serve(lode):
+    """`serve(model, *options)` starts a server for the rest of the module, and returns its URL."""
+    with ExitStack() as servers:
+        yield lambda *arguments: servers.enter_context(running_server(lode, arguments))

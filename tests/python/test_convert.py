@@ -1,0 +1,24 @@
+"""`lode convert` on checkpoints that transformers saved. tests/hub covers it without Python."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("transformers", minversion="5.17")
+np = pytest.importorskip("numpy")
+
+ORACLE = Path(__file__).resolve().parents[2] / "tools/oracle.py"
+
+
+@pytest.mark.parametrize("arch", ["qwen4exp", "qwen35moe", "qwen35"])
+def test_converted_model_computes_what_transformers_does(lode, tmp_path, arch):
+    subprocess.run([sys.executable, ORACLE, arch, tmp_path, "--checkpoint"], check=True)
+    model, out = tmp_path / "checkpoint/converted.gguf", tmp_path / "ours.f32"
+    subprocess.run([lode, "convert", tmp_path / "checkpoint", "--out", model], check=True)
+    command = [lode, "logits", model, "--device", "reference", "--tokens", tmp_path / "tokens.txt"]
+    for options, expected in ([], "logits.f32"), (["--draft"], "mtp_logits.f32"):
+        subprocess.run([*command, "--out", out, *options], check=True)
+        error = np.fromfile(out, "<f4") - np.fromfile(tmp_path / expected, "<f4")
+        assert np.abs(error).max() < 1e-3
