@@ -83,8 +83,9 @@ class Weights:
             case "attn_q_norm" | "attn_k_norm":  # sharp attention does not fade in a long context
                 return rng.uniform(1.9, 2.1, t.shape)
             case "ssm_conv1d":  # small query and key taps keep silu near linear, with no offset
-                gain = np.where(np.arange(t.shape[1]) < 4096, 0.15, 1)
-                return rng.normal(0, 1, t.shape[::-1]) * gain[:, None]
+                w = rng.normal(0, 1, t.shape[::-1])
+                w[:4096] *= 0.15
+                return w
             case "ssm_a":
                 return -np.exp(rng.uniform(-3, 1, t.shape))
             case "ssm_norm":
