@@ -125,11 +125,12 @@ struct Bench {
     EngineOptions options = configuration.model.engine;
     options.parallel = configuration.parallel > 0 ? configuration.parallel : streams;
     Engine engine(configuration.model.path(), options);
+    const std::vector<Request> requests = make_requests(engine, configuration, streams);
+    engine.load();
     const bool is_first = result.runs.empty();
     if (is_first) result.load_seconds = since_start.seconds();
     result.threads = options.threads > 0 ? options.threads : physical_cores();
 
-    const std::vector<Request> requests = make_requests(engine, configuration, streams);
     warm_up(engine, requests.front());
     Progress progress("Measuring", runs, "runs");
     for (int i = 0; i < runs; ++i) {

@@ -91,6 +91,7 @@ struct Run {
   }
 
   void converse(Engine& engine, Chat chat) const {
+    engine.load();
     log_line("Type a message and press Enter. Ctrl-D ends the chat.");
     for (std::string line; std::cerr << "\n> " && std::getline(std::cin, line);) {
       if (line.empty()) continue;
@@ -118,6 +119,9 @@ struct Run {
         .sampling = sampling.over(engine.default_sampling(format.thinking || format.raw)),
         .max_tokens = max_tokens,
         .stop_tokens = engine.stop_tokens()};
+    engine.check(request);
+    engine.load();
+
     ReplyPrinter printer(format);
     std::optional<Progress> progress(std::in_place, "Reading", request.prompt.size(), "tokens");
     int processed = 0;

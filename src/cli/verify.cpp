@@ -42,6 +42,10 @@ std::string_view stage_name(Stage stage) {
   return "";
 }
 
+std::string percent(const Deviation& deviation) {
+  return fmt::format("{:.3f}%", 100 * deviation.relative());
+}
+
 /// Prints reports, and collects what is wrong in them.
 class Verdict {
  public:
@@ -52,8 +56,8 @@ class Verdict {
         fmt::format("{} path, {} rows\nlayer  stage          branch   update  same experts\n", path,
                     report.stages.front().rows));
     for (const StageReport& stage : report.stages) judge(stage);
-    write_output(fmt::format("{:>5}  {:<12} {:>7.3f}%{}\n\n", "", "logits",
-                             100 * report.logits.relative(), mark(within(report.logits))));
+    write_output(fmt::format("{:>5}  {:<12} {:>8}{}\n\n", "", "logits", percent(report.logits),
+                             mark(within(report.logits))));
   }
 
   void conclude() const {
@@ -78,10 +82,10 @@ class Verdict {
     }
     const bool branch = within(stage.branch);
     const bool update = within(stage.update);
-    write_output(fmt::format("{:>5}  {:<12} {:>7.3f}% {:>7.3f}%{}{}\n", stage.layer,
-                             stage_name(stage.stage), 100 * stage.branch.relative(),
-                             100 * stage.update.relative(), experts,
-                             mark(branch && update && stage.misrouted == 0)));
+    write_output(
+        fmt::format("{:>5}  {:<12} {:>8} {:>8}{}{}\n", stage.layer, stage_name(stage.stage),
+                    is_branch(stage.stage) ? percent(stage.branch) : "", percent(stage.update),
+                    experts, mark(branch && update && stage.misrouted == 0)));
   }
 
   bool within(const Deviation& deviation) {

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "engine/loading.hpp"
+#include "engine/request_check.hpp"
 #include "engine/scheduler.hpp"
 #include "text/chat_template.hpp"
 #include "text/tokenizer.hpp"
@@ -43,7 +44,6 @@ Sampling file_sampling(const Metadata& metadata) {
 
 }  // namespace
 
-// Whatever can refuse the model comes before the weights are loaded.
 struct Engine::Parts {
   Parts(const std::filesystem::path& file, const EngineOptions& options)
       : model(open_model(file, options)),
@@ -53,10 +53,19 @@ struct Engine::Parts {
         stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
         sampling(file_sampling(model.file().metadata())),
         device(open_device(options.device, options.threads)),
-        runner(load_model(
-            model, *device,
-            {.context = options.max_context, .slots = options.parallel, .rows = options.prefill})),
-        scheduler(*runner, options.drafting) {}
+        demand{.context = options.max_context, .slots = options.parallel, .rows = options.prefill},
+        drafting(options.drafting) {
+    demand.context = model.plan(*device, demand).context;
+  }
+
+  Scheduler& loaded() {
+    const std::scoped_lock lock(loading);
+    if (!scheduler) {
+      runner = load_model(model, *device, demand);
+      scheduler.emplace(*runner, drafting);
+    }
+    return *scheduler;
+  }
 
   Model model;
   std::string name;
@@ -65,8 +74,12 @@ struct Engine::Parts {
   std::vector<Token> stop_tokens;
   Sampling sampling;
   std::unique_ptr<Device> device;
+  Demand demand;
+  DraftOptions drafting;
+
+  std::mutex loading;  // guards the next two
   std::unique_ptr<Runner> runner;
-  Scheduler scheduler;
+  std::optional<Scheduler> scheduler;
 };
 
 Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
@@ -74,15 +87,20 @@ Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
 
 Engine::~Engine() = default;
 
-void Engine::check(const Request& request) const { parts_->scheduler.check(request); }
+void Engine::load() { parts_->loaded(); }
+
+void Engine::check(const Request& request) const {
+  check_request(request, model(), context_size());
+}
 
 Completion Engine::generate(const Request& request, const Listener& listener) {
-  return parts_->scheduler.generate(request, listener);
+  check(request);
+  return parts_->loaded().generate(request, listener);
 }
 
 const std::string& Engine::model_name() const { return parts_->name; }
 
-int Engine::context_size() const { return parts_->runner->plan().context; }
+int Engine::context_size() const { return parts_->demand.context; }
 
 int Engine::parallel() const { return parts_->runner->slots(); }
 
@@ -110,8 +128,8 @@ const Model& Engine::model() const { return parts_->model; }
 
 const Device& Engine::device() const { return *parts_->device; }
 
-void Engine::start_profile() { parts_->scheduler.start_profile(); }
+void Engine::start_profile() { parts_->loaded().start_profile(); }
 
-Profile Engine::finish_profile() { return parts_->scheduler.finish_profile(); }
+Profile Engine::finish_profile() { return parts_->loaded().finish_profile(); }
 
 }  // namespace lode

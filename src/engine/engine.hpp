@@ -1,4 +1,4 @@
-// A loaded model that answers requests.
+// A model that answers requests.
 #pragma once
 
 #include <filesystem>
@@ -19,9 +19,13 @@ struct Profile;
 /// Every function may be called from any thread.
 class Engine {
  public:
-  /// Loads the model in `file` (any shard of a split one), showing progress on standard error.
+  /// Checks the model in `file` (any shard of a split one) and plans its memory. No weight is read
+  /// yet, so that a bad request can be refused at once.
   Engine(const std::filesystem::path& file, const EngineOptions& options);
   ~Engine();
+
+  /// Loads the weights, showing progress on standard error. Otherwise the first request does.
+  void load();
 
   /// Throws the InputError that `generate` would, so that a caller can refuse before it replies.
   void check(const Request& request) const;

@@ -1,33 +1,13 @@
 #include "engine/scheduler.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "base/error.hpp"
 #include "base/stopwatch.hpp"
+#include "engine/request_check.hpp"
 #include "model/forward.hpp"
 
 namespace lode {
 namespace {
-
-void check_sampling(const Sampling& sampling) {
-  const auto expect = [](bool holds, std::string_view name, std::string_view range, auto value) {
-    if (!holds) reject("{} should be {}, but is {}", name, range, value);
-  };
-  const auto& [temperature, top_k, top_p, min_p, seed, presence, frequency, repetition, window,
-               logit_bias] = sampling;
-  expect(std::isfinite(temperature) && temperature >= 0, "temperature", "0 or more", temperature);
-  expect(top_k >= 0, "top_k", "0 or more", top_k);
-  expect(top_p >= 0 && top_p <= 1, "top_p", "from 0 to 1", top_p);
-  expect(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1", min_p);
-  expect(std::isfinite(presence), "presence_penalty", "finite", presence);
-  expect(std::isfinite(frequency), "frequency_penalty", "finite", frequency);
-  expect(std::isfinite(repetition) && repetition > 0, "repetition_penalty", "above 0", repetition);
-  expect(window >= -1, "the penalties' window", "-1 or more", window);
-  for (const auto& [token, bias] : logit_bias) {
-    expect(bias < INFINITY, "each logit_bias", "finite or -inf", bias);
-  }
-}
 
 /// How much of `prompt` a sequence has read already. Recurrent state cannot be cut back, so that
 /// is all it has read or nothing; and the last token must be read again to get logits.
@@ -61,17 +41,8 @@ Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting)
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 
-void Scheduler::check(const Request& request) const {
-  const Model& model = runner_.model();
-  model.check_prompt(request.prompt, runner_.plan().context);
-  for (const auto& [token, bias] : request.sampling.logit_bias) {
-    model.check_tokens({&token, 1}, "logit_bias");
-  }
-  check_sampling(request.sampling);
-}
-
 Completion Scheduler::generate(const Request& request, const Listener& listener) {
-  check(request);
+  check_request(request, runner_.model(), runner_.plan().context);
   const auto job = std::make_shared<Job>(request, listener);
   {
     const std::scoped_lock lock(queue_mutex_);

@@ -26,7 +26,6 @@ class Scheduler {
   /// The runner must outlive this, and be left to it.
   Scheduler(Runner& runner, const DraftOptions& drafting);
 
-  void check(const Request& request) const;
   Completion generate(const Request& request, const Listener& listener = {});
 
   void start_profile();

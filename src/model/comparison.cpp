@@ -11,13 +11,9 @@ struct Snapshot {
   std::vector<float> residual, branch, experts;
 };
 
-bool replaces_residual(Stage stage) { return stage == Stage::kEmbedding || stage == Stage::kJoin; }
-
 Snapshot take_snapshot(Backend& backend, Stage stage) {
   Snapshot snapshot;
-  if (!replaces_residual(stage) && stage != Stage::kNgram) {
-    snapshot.branch = backend.probe(Probe::kBranch);
-  }
+  if (is_branch(stage)) snapshot.branch = backend.probe(Probe::kBranch);
   if (stage == Stage::kExperts) snapshot.experts = backend.probe(Probe::kExperts);
   snapshot.residual = backend.probe(Probe::kResidual);
   return snapshot;

@@ -159,7 +159,6 @@ std::vector<Mixer> read_mixers(const Keys& keys, bool hybrid, int layers) {
 /// Gives an indexer to the attention layers that have a block size.
 void read_indexer(const Keys& keys, Config& config) {
   constexpr std::string_view kRatios = "attention.compress_ratios";
-  if (!keys.has(kRatios)) return;
   const std::vector<int64_t>& ratios = keys.list(kRatios, config.layers.size());
   const int block_size = keys.within(kRatios, std::ranges::max(ratios), 0, kMaxReach);
   if (block_size == 0) return;

@@ -19,6 +19,11 @@ enum class Stage : uint8_t {
   kJoin,
 };
 
+inline bool replaces_residual(Stage stage) {
+  return stage == Stage::kEmbedding || stage == Stage::kJoin;
+}
+inline bool is_branch(Stage stage) { return !replaces_residual(stage) && stage != Stage::kNgram; }
+
 /// Called after each stage. The draft layer's number is one more than the last layer's.
 using Observer = std::function<void(int layer, Stage stage)>;
 

@@ -270,13 +270,13 @@ TokenBytes Model::token_bytes() const {
   return bytes;
 }
 
-Footprint Model::footprint(const Device& device) const {
+Plan Model::plan(const Device& device, const Demand& demand) const {
   Inventory inventory;
   pass_to(inventory);
   const size_t bytes = inventory.total([&](const Inventory::Entry& entry) {
     return device.weight_bytes(entry.weights, entry.use) * entry.experts.value_or(1);
   });
-  return {shape(), config_.trained_context, bytes};
+  return make_plan({shape(), config_.trained_context, bytes}, demand, device, device.free_bytes());
 }
 
 Weights Model::load(Backend& backend) const {

@@ -49,7 +49,8 @@ class Model {
   void check_prompt(std::span<const Token> tokens, int context) const;
 
   TokenBytes token_bytes() const;
-  Footprint footprint(const Device& device) const;
+  /// Divides the memory that the device has free now.
+  Plan plan(const Device& device, const Demand& demand) const;
   /// Hands every weight to the backend, showing progress.
   Weights load(Backend& backend) const;
 

@@ -8,7 +8,7 @@ namespace lode {
 
 Runner::Runner(const Model& model, Device& device, const Demand& demand)
     : model_(model),
-      plan_(make_plan(model.footprint(device), demand, device, device.free_bytes())),
+      plan_(model.plan(device, demand)),
       backend_(device.open(model.shape(), plan_.capacity)),
       weights_(model.load(*backend_)),
       pages_(plan_.capacity.pages),

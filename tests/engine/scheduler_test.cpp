@@ -171,7 +171,7 @@ TEST_P(Requests, BadOnesAreRefusedByName) {
   const auto refusal = [&](const char* text, const std::function<void(Request&)>& change) {
     Request request = hot_request(10, 1);
     change(request);
-    EXPECT_THAT([&] { scheduler->check(request); }, ThrowsMessage<InputError>(HasSubstr(text)));
+    EXPECT_THAT([&] { scheduler->generate(request); }, ThrowsMessage<InputError>(HasSubstr(text)));
   };
   refusal("empty", [](Request& request) { request.prompt.clear(); });
   refusal("320", [](Request& request) { request.prompt[3] = 320; });
