@@ -1,0 +1,63 @@
+#include <cstdlib>
+#include <memory>
+
+#include "cli/settings.hpp"
+#include "engine/engine.hpp"
+#include "hub/store.hpp"
+#include "server/server.hpp"
+
+namespace lode::cli {
+namespace {
+
+struct Serve {
+  ModelSettings model;
+  ServerOptions server;
+
+  void run() {
+    for (const char* variable : {"LODE_API_KEY", "STRATA_API_KEY"}) {
+      const char* key = std::getenv(variable);
+      if (server.api_keys.empty() && key != nullptr && *key != '\0') server.api_keys = {key};
+    }
+    check_server_options(server);
+
+    const std::filesystem::path path = model.path();
+    Engine engine(path, model.engine);
+    engine.load();
+    remember_model(path);
+    if (server.model_name.empty()) server.model_name = engine.model_name();
+    serve(engine, server);
+  }
+};
+
+}  // namespace
+
+Command serve_command() {
+  const auto self = std::make_shared<Serve>();
+  ServerOptions& server = self->server;
+  return {
+      .name = "serve",
+      .summary =
+          "Answer HTTP requests; without MODEL, with the last one served or else a small one",
+      .options = join(
+          {{model_argument(self->model.model),
+            option("--host", "ADDRESS",
+                   "Where to listen; beyond loopback it needs a key (default: 127.0.0.1)",
+                   server.host),
+            number("--port", "N", "0 takes any free one (default: 8080)", server.port, 0, 65535),
+            option("--api-key", "KEY",
+                   "A key that clients must send; may be repeated (default: $LODE_API_KEY)",
+                   server.api_keys),
+            option("--allowed-host", "NAME",
+                   "A name that clients may call the server by, beside localhost; may be repeated",
+                   server.allowed_hosts),
+            option("--cors-origin", "URL", "A web page that may call the server; may be repeated",
+                   server.cors_origins),
+            option("--alias", "NAME", "The model's name for clients (default: its own)",
+                   server.model_name),
+            parallel_option("Requests that are decoded together; others wait (default: 1)",
+                            self->model.engine.parallel)},
+           engine_options(self->model.engine)}),
+      .run = [self] { self->run(); }};
+}
+
+}  // namespace lode::cli
