@@ -102,7 +102,7 @@ const std::string& Engine::model_name() const { return parts_->name; }
 
 int Engine::context_size() const { return parts_->demand.context; }
 
-int Engine::parallel() const { return parts_->runner->slots(); }
+int Engine::parallel() const { return parts_->demand.slots; }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 

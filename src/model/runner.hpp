@@ -40,7 +40,6 @@ class Runner {
   const Weights& weights() const { return weights_; }
   Backend& backend() { return *backend_; }
 
-  int slots() const { return static_cast<int>(sequences_.size()); }
   Sequence& sequence(int slot) { return sequences_[slot]; }
   /// Gives a slot a new sequence, of which nothing has been read.
   Sequence& restart(int slot, std::span<const Token> tokens = {});
