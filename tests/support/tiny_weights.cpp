@@ -194,7 +194,8 @@ class Builder {
   void ngram() {
     matrix("ple_key", m_.type, {m_.width, residual()}, 1);
     matrix("ple_value", m_.type, {m_.width, m_.width}, 1);
-    matrix("ple_conv1d", WeightType::F16, {kTinyTaps, residual()}, 1);
+    matrix("ple_conv1d", m_.outliers ? WeightType::F32 : WeightType::F16, {kTinyTaps, residual()},
+           1);
     for (const char* name : {"ple_norm_key", "ple_norm_query", "ple_norm_conv"}) {
       norm(name, residual());
     }
