@@ -15,7 +15,7 @@ constexpr int kStrips = 2;
 /// Rows of input whose dots are interleaved, to cover the instruction's latency.
 constexpr int kInterleave = 4;
 /// How far ahead of the product the weights are fetched, in bytes.
-constexpr size_t kLookAhead = 4096;
+constexpr size_t kLookAhead = 8192;
 
 using Sums = float[kPanelRows];
 

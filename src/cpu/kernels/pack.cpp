@@ -19,6 +19,8 @@ struct DecodedBlocks {
   alignas(64) uint8_t codes[kPanelRows][Decoder::kWeights];
   alignas(64) float scales[kRuns][kPanelRows];
   alignas(64) float offsets[kRuns][kPanelRows];
+  /// Instead of those two where a panel takes halves: such a block starts with them.
+  alignas(64) uint32_t heads[kPanelRows];
 };
 
 /// The IQ4 types keep indices of levels in the file, and a panel can take those as they are.
@@ -27,7 +29,7 @@ constexpr bool kStoresIndices =
     Decoder::kType == WeightType::IQ4_NL || Decoder::kType == WeightType::IQ4_XS;
 
 /// Writes a block's codes, moved to the zero point `Zero`, or else its indices.
-template <class Decoder, int Zero, bool Indices = false>
+template <class Decoder, int Zero>
 LODE_INLINE void decode_codes(const uint8_t* __restrict block, const uint32_t* __restrict grid,
                               uint8_t* __restrict codes) {
   static_assert(Zero == Decoder::kZero || Zero == 128);
@@ -39,7 +41,7 @@ LODE_INLINE void decode_codes(const uint8_t* __restrict block, const uint32_t* _
     LODE_UNROLL
     for (int quad = 0; quad < 4; ++quad) {
       types::Codes both{};
-      if constexpr (Indices) {
+      if constexpr (kStoresIndices<Decoder>) {
         const uint8_t* const nibbles = block + Decoder::kBytes - Decoder::kWeights / 2;
         both = Decoder::nibbles(nibbles + kGroup / 2 * group, quad);
       } else {
@@ -56,7 +58,11 @@ LODE_INLINE void decode_codes(const uint8_t* __restrict block, const uint32_t* _
 template <class Decoder, PanelLayout Layout>
 LODE_INLINE void decode_block(const uint8_t* __restrict block, const uint32_t* grid, int row,
                               DecodedBlocks<Decoder>& __restrict out) {
-  decode_codes<Decoder, Layout.zero, kStoresIndices<Decoder>>(block, grid, out.codes[row]);
+  decode_codes<Decoder, Layout.zero>(block, grid, out.codes[row]);
+  if constexpr (Layout.halves) {
+    out.heads[row] = Decoder::u32(block);
+    return;
+  }
   LODE_UNROLL
   for (int run = 0; run < out.kRuns; ++run) {
     out.scales[run][row] = Decoder::scale(block, run * Decoder::kRun / 16);
@@ -108,48 +114,54 @@ LODE_INLINE void store_fields(const Words (&steps)[2][4], int below, std::byte* 
   for (int i = 0; i < Bits; ++i) store(out + i * kWordBytes, words[i]);
 }
 
+/// Stores the scales and offsets that start the blocks of kLanes rows.
 template <PanelLayout Layout>
-LODE_INLINE void store_factors(const float* factors, std::byte* out) {
-  for (int row = 0; row < kPanelRows; row += kLanes) {
-    if constexpr (Layout.halves) {
-      store_halves(out + 2 * row, load(factors + row));
-    } else {
-      store(out + 4 * row, load(factors + row));
-    }
+LODE_INLINE void store_heads(Words heads, int row, std::byte* group) {
+  using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+  std::byte* const out = group + Layout.scales_at(0) + 2 * row;
+  store(out, __builtin_convertvector(heads, Shorts));
+  if constexpr (Layout.offsets) {
+    store(out + Layout.factor_bytes(), __builtin_convertvector(heads >> 16, Shorts));
   }
 }
 
-/// Interleaves one group, of which each row's codes are `stride` apart.
-template <PanelLayout Layout>
-void store_group(const uint8_t* codes, size_t stride, const float* scales, const float* offsets,
-                 std::byte* group) {
+/// Interleaves group `index` of the blocks.
+template <class Decoder, PanelLayout Layout>
+LODE_INLINE void store_group(const DecodedBlocks<Decoder>& blocks, int index, std::byte* group) {
+  constexpr int kRuns = kGroup / Layout.run;
   for (int row = 0; row < kPanelRows; row += kLanes) {
-    const auto* const first = reinterpret_cast<const std::byte*>(codes) + row * stride;
+    const auto* const first =
+        reinterpret_cast<const std::byte*>(blocks.codes[row]) + index * kGroup;
     Words steps[2][4];
-    load_transposed(first, stride, steps[0]);
-    load_transposed(first + 16, stride, steps[1]);
+    load_transposed(first, Decoder::kWeights, steps[0]);
+    load_transposed(first + 16, Decoder::kWeights, steps[1]);
     store_fields<Layout.low_bits>(steps, 0, group + 4 * row);
     if constexpr (Layout.high_bits > 0) {
       store_fields<Layout.high_bits>(steps, Layout.low_bits,
                                      group + 4 * row + Layout.low_bits * kWordBytes);
     }
-  }
-  for (int run = 0; run < kGroup / Layout.run; ++run) {
-    std::byte* const out = group + Layout.scales_at(run);
-    store_factors<Layout>(scales + run * kPanelRows, out);
-    if constexpr (Layout.offsets) {
-      store_factors<Layout>(offsets + run * kPanelRows, out + Layout.factor_bytes());
+
+    if constexpr (Layout.halves) {
+      store_heads<Layout>(load<Words>(blocks.heads + row), row, group);
+      continue;
+    }
+    for (int run = 0; run < kRuns; ++run) {
+      std::byte* const out = group + Layout.scales_at(run) + 4 * row;
+      store(out, load(blocks.scales[index * kRuns + run] + row));
+      if constexpr (Layout.offsets) {
+        store(out + Layout.factor_bytes(), load(blocks.offsets[index * kRuns + run] + row));
+      }
     }
   }
 }
 
-/// The rows are read side by side, which the processor's prefetcher cannot follow. So each step
-/// fetches its share of the next panel.
+/// The rows are read side by side, which the processor's prefetcher cannot follow. So whoever reads
+/// `count` blocks fetches as many of the next panel, in order.
 template <class Decoder>
-LODE_INLINE void prefetch_next_panel(const Matrix& rows, int block) {
-  constexpr int kShare = kPanelRows * Decoder::kBytes;
-  const int blocks = rows.columns / Decoder::kWeights;
-  prefetch(rows.data, static_cast<size_t>(blocks + block) * kShare, kShare);
+LODE_INLINE void prefetch_next_panel(const Matrix& rows, int block, int row, int count) {
+  const size_t blocks = rows.columns / Decoder::kWeights;
+  prefetch(rows.data, ((blocks + block) * kPanelRows + row) * Decoder::kBytes,
+           count * Decoder::kBytes);
 }
 
 template <class Decoder, PanelLayout Layout>
@@ -163,8 +175,8 @@ void pack_blocks(const Matrix& rows, std::byte* panel) {
   DecodedBlocks<Decoder> decoded;
   if (rows.rows < kPanelRows) decoded = {};
   for (int block = 0; block < blocks; ++block) {
-    prefetch_next_panel<Decoder>(rows, block);
     for (int row = 0; row < rows.rows; ++row) {
+      if (row % 8 == 0) prefetch_next_panel<Decoder>(rows, block, row, 8);
       const size_t index = static_cast<size_t>(row) * blocks + block;
       decode_block<Decoder, Layout>(bytes_of(rows.data) + index * Decoder::kBytes, grid, row,
                                     decoded);
@@ -173,9 +185,8 @@ void pack_blocks(const Matrix& rows, std::byte* panel) {
       }
     }
     for (int group = 0; group < kGroups; ++group) {
-      const int run = group * kGroup / Decoder::kRun;
-      store_group<Layout>(decoded.codes[0] + group * kGroup, Decoder::kWeights, decoded.scales[run],
-                          decoded.offsets[run], panel + Layout.group_at(block * kGroups + group));
+      store_group<Decoder, Layout>(decoded, group,
+                                   panel + Layout.group_at(block * kGroups + group));
     }
   }
 }
@@ -190,13 +201,12 @@ LODE_INLINE Words swap_bits(Words x, uint32_t mask, int distance) {
 /// becomes a word of the panel when its 4×4 two-bit codes are transposed.
 void pack_full_q2_0(const Matrix& rows, std::byte* panel) {
   using Decoder = types::Q2_0;
-  using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
   constexpr PanelLayout kLayout = panel_layout<Decoder>(Storage::kBlocks);
   const int blocks = rows.columns / Decoder::kWeights;
   const size_t stride = static_cast<size_t>(blocks) * Decoder::kBytes;
   for (int block = 0; block < blocks; ++block) {
-    prefetch_next_panel<Decoder>(rows, block);
     for (int row = 0; row < kPanelRows; row += kLanes) {
+      prefetch_next_panel<Decoder>(rows, block, row, kLanes);
       const std::byte* const first = rows.data + row * stride + block * Decoder::kBytes;
       Words heads[4];
       Words codes[4];
@@ -207,24 +217,39 @@ void pack_full_q2_0(const Matrix& rows, std::byte* panel) {
         std::byte* const group = panel + kLayout.group_at(2 * block + i / 2);
         store(group + i % 2 * kWordBytes + 4 * row,
               swap_bits(swap_bits(codes[i], 0x00CC00CC, 6), 0x0000F0F0, 12));
-        store(group + kLayout.scales_at(0) + 2 * row, __builtin_convertvector(heads[0], Shorts));
+        store_heads<kLayout>(heads[0], row, group);
       }
     }
   }
 }
 
+/// Codes are decoded well before they are read, as a load cannot take its bytes from many recent
+/// stores.
 template <class Decoder>
-void widen_blocks(const uint8_t* block, int blocks, float* out) {
+[[gnu::noinline]] void widen_blocks(const uint8_t* block, int blocks, float* __restrict out) {
+  constexpr int kBatch = 1024 / Decoder::kWeights;
   const uint32_t* const grid = grid_words(Decoder::kGrid).data();
-  for (; blocks > 0; --blocks, block += Decoder::kBytes, out += Decoder::kWeights) {
-    uint8_t codes[Decoder::kWeights];
-    decode_codes<Decoder, 128>(block, grid, codes);
-    for (int first = 0; first < Decoder::kWeights; first += Decoder::kRun) {
-      const float scale = Decoder::scale(block, first / 16);
-      for (int i = first; i < first + Decoder::kRun; i += kLanes) {
-        Floats weights = scale * to_floats(load_bytes(codes + i) - 128);
-        if constexpr (Decoder::kHasOffset) weights += Decoder::offset(block, first / 16);
-        store(out + i, weights);
+  std::byte levels[16];
+  write_iq4_levels(levels);
+  for (; blocks > 0; blocks -= kBatch) {
+    const int count = std::min(blocks, kBatch);
+    alignas(64) uint8_t codes[kBatch][Decoder::kWeights];
+    prefetch(block, 4096, count * Decoder::kBytes);
+    for (int i = 0; i < count; ++i) {
+      decode_codes<Decoder, 128>(block + i * Decoder::kBytes, grid, codes[i]);
+    }
+    for (int i = 0; i < count; ++i, block += Decoder::kBytes) {
+      LODE_UNROLL
+      for (int first = 0; first < Decoder::kWeights; first += Decoder::kRun) {
+        const float scale = Decoder::scale(block, first / 16);
+        for (int j = first; j < first + Decoder::kRun; j += kLanes, out += kLanes) {
+          Ints stored = load_bytes(codes[i] + j);
+          if constexpr (kStoresIndices<Decoder>)
+            stored = as<Ints>(look_up(levels, as<Words>(stored))) & 255;
+          Floats weights = scale * to_floats(stored - 128);
+          if constexpr (Decoder::kHasOffset) weights += Decoder::offset(block, first / 16);
+          store(out, weights);
+        }
       }
     }
   }

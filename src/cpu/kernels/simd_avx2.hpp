@@ -86,14 +86,17 @@ struct Dot {
 
   LODE_INLINE static Ints add(Ints sum, Words codes, Ints inputs) {
     if constexpr (Bits <= 4) {
-      return ints(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(codes), raw(inputs))));
+      sum = ints(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(codes), raw(inputs))));
     } else if constexpr (Bits < 8) {
-      return sum + widen(_mm256_maddubs_epi16(raw(codes), raw(inputs)));
+      sum += widen(_mm256_maddubs_epi16(raw(codes), raw(inputs)));
     } else {
       const __m256i centred = raw(codes ^ 0x80808080);
-      return sum + widen(_mm256_maddubs_epi16(_mm256_abs_epi8(centred),
-                                              _mm256_sign_epi8(raw(inputs), centred)));
+      sum += widen(
+          _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(raw(inputs), centred)));
     }
+    // Left free to reorder the additions, the compiler makes all products first, and spills them.
+    asm volatile("" : "+x"(sum));
+    return sum;
   }
 
   LODE_INLINE static Ints finish(Ints sum, Ints correction) {
