@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 
 #include "base/error.hpp"
 #include "base/portable.hpp"
@@ -65,7 +64,7 @@ class Parser {
       return std::string(take(next<uint64_t>()));
     } else {
       T number;
-      std::memcpy(&number, take(sizeof number).data(), sizeof number);
+      take(sizeof number).copy(reinterpret_cast<char*>(&number), sizeof number);
       return number;
     }
   }

@@ -205,13 +205,14 @@ class Converter {
   void experts() {
     const int64_t count = size("expert_count");
     const int64_t inner = size("expert_feed_forward_length");
+    matrix("ffn_gate_inp", "mlp.gate", count, width_, kExact);
     const auto add_stack = [&](const std::string& name, Rows rows) {
       add("ffn_" + name + "_exps", kLowest, std::move(rows), count);
     };
     const auto gather = [&](const std::string& name, const Checkpoint::Extents& shape) {
-      std::vector<Rows> parts;
+      std::vector<Rows> parts(count);
       for (int64_t expert = 0; expert < count; ++expert) {
-        parts.push_back(take(fmt::format("mlp.experts.{}.{}_proj", expert, name), shape));
+        parts[expert] = take(fmt::format("mlp.experts.{}.{}_proj", expert, name), shape);
       }
       add_stack(name, stack_rows(std::move(parts)));
     };
@@ -225,7 +226,6 @@ class Converter {
       add_stack("up", pick_rows(both, count * inner, part_of_each(2 * inner, inner, inner)));
       add_stack("down", take("mlp.experts.down_proj", {count, width_, inner}));
     }
-    matrix("ffn_gate_inp", "mlp.gate", count, width_, kExact);
     matrix("ffn_gate_inp_shexp", "mlp.shared_expert_gate", 1, width_, kExact);
     feed_forward("_shexp", "mlp.shared_expert.", size("expert_shared_feed_forward_length"));
   }

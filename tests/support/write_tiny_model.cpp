@@ -6,12 +6,12 @@
 #include "support/oracle.hpp"
 
 int main(int count, char** arguments) try {
-  using namespace lode::test;
+  namespace test = lode::test;
   if (count == 3) {
     std::filesystem::create_directories(arguments[2]);
-    fmt::print("{}\n", fixture(arguments[1]).model.write(arguments[2]).string());
+    fmt::print("{}\n", test::fixture(arguments[1]).model.write(arguments[2]).string());
   } else {
-    for (const Fixture& each : fixtures()) fmt::print("{} {}\n", each.name, each.recording);
+    for (const auto& each : test::fixtures()) fmt::print("{} {}\n", each.name, each.recording);
   }
   return 0;
 } catch (const std::exception& error) {
