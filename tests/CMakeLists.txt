@@ -11,7 +11,7 @@ foreach(folder IN LISTS LODE_FOLDERS)
     target_compile_options(${folder}_test PRIVATE -O1)
     target_link_libraries(${folder}_test PRIVATE lode_${folder} lode_test_support GTest::gmock
                                                  GTest::gtest_main)
-    gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+    gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   endif()
 endforeach()
 

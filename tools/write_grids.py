@@ -20,7 +20,8 @@ GRIDS = {
 def main() -> None:
     licence = next(f for f in distribution("gguf").files or [] if f.name == "LICENSE").read_text()
     print(
-        "// Written by tools/write_grids.py. A digit is the rank of a value among its grid's levels."
+        "// Written by tools/write_grids.py.",
+        "A digit is the rank of a value among its grid's levels.",
     )
     print("// The grids are constants of the GGUF format, from the ggml project:\n//")
     for line in licence.splitlines():
