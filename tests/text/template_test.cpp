@@ -101,9 +101,9 @@ TEST(Jinja, StopsATemplateThatAsksTooMuch) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {repeat("{% for i in range(9999) %}", 3) + repeat("{% endfor %}", 3), "more work"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "levels of calls"},
-      {"{{ " + repeat("(", 9999), "levels"},
+      {"{{ " + repeat("(", 9999) + "}}", "levels"},
       {"{{ 1" + repeat("+1", 9999) + " }}", "levels"},
-      {"{{ " + repeat("not ", 9999), "levels"},
+      {"{{ " + repeat("not ", 9999) + "}}", "levels"},
       {repeat("{% if 1 %}", 9999), "levels"},
       {grow("[n.v]"), "levels deep"},
       {grow("[n.v, n.v]"), "MiB"},
