@@ -22,15 +22,25 @@ bool lists(const std::vector<std::string>& names, std::string_view name) {
                              [&](const auto& one) { return equal_ignoring_case(one, name); });
 }
 
+std::vector<std::string_view> keys_of(const ServerOptions& options) {
+  std::vector<std::string_view> keys;
+  for (const std::string_view list : options.api_keys) {
+    for (size_t begin = 0; begin <= list.size(); begin += keys.back().size() + 1) {
+      keys.push_back(list.substr(begin, list.find(',', begin) - begin));
+    }
+  }
+  return keys;
+}
+
 /// Compares digests, so that the time taken tells nothing of a key, not even its length.
-bool is_key(const std::vector<std::string>& keys, std::string_view offered) {
+bool is_key(const ServerOptions& options, std::string_view offered) {
   const auto digest = [](std::string_view text) {
     std::array<uint8_t, SHA256_DIGEST_LENGTH> bytes{};
     SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(), bytes.data());
     return bytes;
   };
   bool found = false;
-  for (const std::string& key : keys) {
+  for (const std::string_view key : keys_of(options)) {
     found |= CRYPTO_memcmp(digest(key).data(), digest(offered).data(), SHA256_DIGEST_LENGTH) == 0;
   }
   return found;
@@ -40,8 +50,8 @@ bool has_key(const ServerOptions& options, const HttpRequest& request) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view authorization = request.header("authorization");
   const bool bearer = equal_ignoring_case(authorization.substr(0, kScheme.size()), kScheme);
-  return (bearer && is_key(options.api_keys, authorization.substr(kScheme.size()))) ||
-         is_key(options.api_keys, request.header("x-api-key"));
+  return (bearer && is_key(options, authorization.substr(kScheme.size()))) ||
+         is_key(options, request.header("x-api-key"));
 }
 
 bool is_own_host(const ServerOptions& options, std::string_view host) {
@@ -56,6 +66,15 @@ bool is_invited(const ServerOptions& options, std::string_view origin) {
 }
 
 }  // namespace
+
+void check_keys(const ServerOptions& options) {
+  if (std::ranges::count(keys_of(options), "") > 0) {
+    reject("--api-key: expected keys with commas between them, found an empty one");
+  }
+  if (options.api_keys.empty() && !is_loopback(options.host)) {
+    reject("other machines can reach {}, so the server needs a key; add --api-key", options.host);
+  }
+}
 
 void check_access(const ServerOptions& options, const HttpRequest& request, bool open) {
   if (!options.api_keys.empty()) {

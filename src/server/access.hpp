@@ -6,6 +6,9 @@
 
 namespace lode {
 
+/// Throws InputError for an empty key, and for a host beyond loopback without any key.
+void check_keys(const ServerOptions& options);
+
 /// With keys, throws 401 unless the request has one or its route is `open`.
 ///
 /// Without keys, the danger is a web page in the user's own browser. Throws 403 for a foreign

@@ -88,11 +88,7 @@ class Service : public HttpService {
 };
 
 HttpServer listen(const ServerOptions& options) {
-  if (std::ranges::count(options.api_keys, "") > 0)
-    reject("--api-key: expected a key, found an empty string");
-  if (options.api_keys.empty() && !is_loopback(options.host)) {
-    reject("other machines can reach {}, so the server needs a key; add --api-key", options.host);
-  }
+  check_keys(options);
   return {options.host, options.port};
 }
 

@@ -10,10 +10,10 @@ namespace lode {
 class Engine;
 
 struct ServerOptions {
-  std::string host = "127.0.0.1";  ///< Beyond loopback, a key is required
-  uint16_t port = 8080;            ///< 0 takes any free one
-  std::string model_name;          ///< What /v1/models lists
-  std::vector<std::string> api_keys;
+  std::string host = "127.0.0.1";          ///< Beyond loopback, a key is required
+  uint16_t port = 8080;                    ///< 0 takes any free one
+  std::string model_name;                  ///< What /v1/models lists
+  std::vector<std::string> api_keys;       ///< Each may hold several, with commas between them
   std::vector<std::string> allowed_hosts;  ///< Names accepted in `Host`, beside localhost
   std::vector<std::string> cors_origins;   ///< Web pages that may call the server
 };

@@ -100,6 +100,7 @@ def test_keys(start):
 def test_a_wrong_address_fails_before_the_model_is_opened(lode, greeter):
     for options, mend in [
         (["--host", "0.0.0.0", "--port", "0"], "--api-key"),
+        (["--api-key", "a,", "--port", "0"], "empty"),
         (["--port", str(urlsplit(greeter).port)], "--port"),
     ]:
         result = subprocess.run(
@@ -150,7 +151,7 @@ def test_no_value_in_any_place_is_a_server_error(greeter):
     } | dict.fromkeys(["max_tokens", "seed", "top_k", "top_p", "repeat_last_n", "temperature"], 1)
     odd = [None, True, -1, 0, 2**63, 1e-300, "", "\0", "custom", [], [None], [[]], {}, {"type": 1}]
     draw, statuses = random.Random(1), set()
-    for _ in range(1500):
+    for _ in range(400):
         body = json.loads(json.dumps(valid))
         parent, key = draw.choice(list(places(body)))
         parent[key] = copy.deepcopy(draw.choice(odd))

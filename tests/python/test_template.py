@@ -62,6 +62,7 @@ def compile_as_transformers_does(source):
     return environment.from_string(source)
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_the_recorded_cases_are_what_jinja2_renders():
     file = json.loads(TEMPLATE.with_name("jinja_cases.json").read_text(encoding="utf-8"))
     for source, expected in file["cases"]:
