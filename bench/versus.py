@@ -42,12 +42,12 @@ def describe(values: list[float]) -> str:
 
 
 def report(a: list[Run], b: list[Run]) -> None:
-    print(f"{'median (range)':<20}{'A':>30}{'B':>30}{'B / A':>9}")
+    print(f"{'median (range)':<20}{'A':>36}{'B':>36}{'B / A':>9}")
     for figure in FIGURES:
         before, after = ([run[figure] for run in runs] for runs in (a, b))
         base = statistics.median(before)
         ratio = f"{statistics.median(after) / base:.3f}" if base else "-"
-        print(f"{figure:<20}{describe(before):>30}{describe(after):>30}{ratio:>9}")
+        print(f"{figure:<20}{describe(before):>36}{describe(after):>36}{ratio:>9}")
 
 
 def main() -> int:

@@ -83,8 +83,8 @@ Option choice(std::string name, std::vector<std::string> words, std::string help
               std::function<void(size_t)> set);
 
 template <class T>
-Option choice(std::string name, std::vector<std::pair<std::string, T>> meanings, std::string help,
-              T& target) {
+Option choice(std::string name, const std::vector<std::pair<std::string, T>>& meanings,
+              std::string help, T& target) {
   std::vector<std::string> words;
   words.reserve(meanings.size());
   for (const auto& meaning : meanings) words.push_back(meaning.first);

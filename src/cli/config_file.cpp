@@ -28,6 +28,12 @@ const Option* find_option(const Command& command, const std::string& key) {
   return found == command.options.end() ? nullptr : &*found;
 }
 
+/// As it would stand on the command line, where 4.0 is written 4.
+std::string as_text(const Json& scalar) {
+  if (scalar.is_number_float()) return fmt::format("{}", scalar.get<double>());
+  return scalar.is_string() ? scalar.get<std::string>() : scalar.dump();
+}
+
 Json parse(const std::filesystem::path& path) {
   try {
     return Json::parse(read_file(path));
@@ -65,7 +71,7 @@ std::vector<Argument> read_config_file(const std::filesystem::path& path, const 
         fail<UsageError>("{}: '{}' should be a string, a number or a boolean, but is an {}",
                          path.string(), key, item.type_name());
       }
-      argument.values.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+      argument.values.push_back(as_text(item));
     }
   }
   return arguments;

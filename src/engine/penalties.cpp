@@ -32,7 +32,9 @@ void Penalties::pop() {
 }
 
 void Penalties::count(Token token, int change) {
-  if ((counts_[token] += change) == 0) counts_.erase(token);
+  int& total = counts_[token];
+  total += change;
+  if (total == 0) counts_.erase(token);
 }
 
 std::vector<Adjustment> Penalties::adjustments() const {

@@ -214,9 +214,10 @@ TEST_F(Cli, FilesFromWindowsAreRead) {
                                  "\xEF\xBB\xBF"
                                  "1\t2\r\n\r\n3 \r\n")),
               testing::ElementsAre(1, 2, 3));
-  const std::string config = file("config.json",
-                                  "\xEF\xBB\xBF{\r\n\"max_tokens\": 32, \"temperature\": 0, "
-                                  "\"print-ids\": true, \"port\": 1\r\n}\r\n");
+  const std::string config =
+      file("config.json",
+           "\xEF\xBB\xBF{\r\n\"max_tokens\": 32, \"temperature\": 0, \"spec\": 2.0, "
+           "\"print-ids\": true, \"port\": 1\r\n}\r\n");
   EXPECT_EQ(on_model("run", {"--config", config, "--tokens", prompt, "-n", "3"}).out,
             cli::format_ids(std::span(oracle.greedy).first(3)));
 }

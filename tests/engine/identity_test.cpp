@@ -88,6 +88,7 @@ TEST_P(Identity, IdsAreTheSameHoweverTheyAreDraftedAndBatched) {
   const auto check = [&](const char* name, Runner& runner, DraftOptions options, std::launch when) {
     Scheduler scheduler(runner, options);
     std::vector<std::future<Completion>> running;
+    running.reserve(requests.size());
     for (const Request& request : requests) {
       running.push_back(std::async(when, [&] { return scheduler.generate(request); }));
     }
