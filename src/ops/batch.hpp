@@ -32,7 +32,7 @@ struct Span {
   int start = 0;  // position of the first row; 0 begins a new sequence in the slot
   int count = 0;
   std::span<const int32_t> pages;  // cover every position that the pass writes, drafts included
-  Token following = kNoToken;      // on the prompt path, the token after the last row if known
+  Token following = kNoToken;      // the token after the last row, if that is known
   Sampler sampler;
 };
 
