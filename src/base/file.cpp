@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -92,7 +93,12 @@ void MappedFile::release(std::span<const std::byte> part) const {
   const std::less_equal<const std::byte*> in_order;
   if (in_order(bytes_.data(), part.data()) &&
       in_order(part.data() + part.size(), bytes_.data() + bytes_.size())) {
-    advise(part, MADV_DONTNEED);
+    // Reading a byte can map the whole huge page around it, neighbours that were released included.
+    constexpr size_t kHugePage = size_t{2} << 20;
+    const size_t first = part.data() - bytes_.data();
+    const size_t start = first - std::min(first, kHugePage);
+    const size_t end = std::min(first + part.size() + kHugePage, size());
+    advise(bytes_.subspan(start, end - start), MADV_DONTNEED);
   }
 }
 

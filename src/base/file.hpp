@@ -41,8 +41,8 @@ class MappedFile {
 
   /// Starts reading a part of `bytes()` from the disk, without waiting for it.
   void prefetch(std::span<const std::byte> part) const;
-  /// Takes the pages that hold a part of `bytes()` out of this process's resident set. The part
-  /// stays readable. Memory outside the file is left alone.
+  /// Takes the pages in and around a part of `bytes()` out of this process's resident set. They
+  /// stay readable. Memory outside the file is left alone.
   void release(std::span<const std::byte> part) const;
   /// Turns read-ahead off for `read`, for files that are read in small, scattered pieces.
   void expect_random_reads() const;

@@ -73,7 +73,9 @@ class Loader : public WeightSink {
   }
   Vector take(const Tensor& values) override {
     progress_.advance(values.weights() * sizeof(float));
-    return backend_.adopt(Vector(values.floats()));
+    const Vector adopted = backend_.adopt(Vector(values.floats()));
+    release(values.data());
+    return adopted;
   }
 
  private:
