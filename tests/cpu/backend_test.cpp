@@ -88,6 +88,18 @@ TEST_P(LongText, IsTheSameBytesForAnyThreadsWindowAndChunk) {
   }
 }
 
+/// Blocks of four are gathered whole, and others cell by cell.
+TEST(Indexer, BlocksOfTwoMatchTheReference) {
+  const test::TempFolder folder;
+  test::TinyFile file = test::TinyModel::of(Arch::kQwen4Exp).main_file();
+  file.metadata.set_integers("qwen4exp.attention.compress_ratios", {0, 0, 0, 2});
+  const Model model(file.write(folder / "model.gguf"));
+  const std::vector<Token> tokens = test::Random(4).tokens(100, test::kEndOfText);
+  EXPECT_TRUE(logits_match(logits_on(*open_cpu(2), model, tokens),
+                           logits_on(*open_reference(2), model, tokens), model.shape().vocabulary,
+                           Tolerance::kHalf));
+}
+
 /// Two sequences share each pass, so their pages interleave. Each window ends in some wrong tokens,
 /// which are then given up.
 void expect_resuming_changes_nothing(Device& device, const Model& model,

@@ -1,6 +1,7 @@
 // Products in float32, with weights as they lie in the file. Each result has one register of sums
 // to itself, so it cannot depend on the shape of the tile that it falls in.
 #include <algorithm>
+#include <array>
 
 #include "cpu/kernels/simd.hpp"
 
@@ -9,6 +10,8 @@ namespace {
 
 constexpr int kTileWeights = kAccumulators / 6;
 constexpr int kTileInputs = 4;
+/// How far beyond the next tile the weights are fetched, in bytes.
+constexpr size_t kLookAhead = 4096;
 
 struct F32Weights {
   using Element = float;
@@ -28,19 +31,23 @@ struct BF16Weights {
 template <class Type, int WeightRows, int InputRows>
 void multiply_tile(const typename Type::Element* weights, const float* inputs, size_t columns,
                    float* out, int stride) {
-  constexpr int kStepBytes = WeightRows * kLanes * sizeof *weights;
   Floats sums[InputRows][WeightRows] = {};
-  for (size_t k = 0; k < columns; k += kLanes) {
-    // The next tile's weights, in order.
-    prefetch(weights, WeightRows * (columns + k) * sizeof *weights, kStepBytes);
-    Floats widened[WeightRows];
+  for (size_t group = 0; group < columns; group += kGroup) {
+    // The rows are read side by side, so those of later tiles are fetched, in order.
+    prefetch(weights, kLookAhead + WeightRows * (columns + group) * sizeof *weights,
+             WeightRows * kGroup * sizeof *weights);
     LODE_UNROLL
-    for (int j = 0; j < WeightRows; ++j) widened[j] = Type::widen(weights + j * columns + k);
-    LODE_UNROLL
-    for (int i = 0; i < InputRows; ++i) {
-      const Floats input = load(inputs + i * columns + k);
+    for (int lane = 0; lane < kGroup; lane += kLanes) {
+      const size_t k = group + lane;
+      Floats widened[WeightRows];
       LODE_UNROLL
-      for (int j = 0; j < WeightRows; ++j) sums[i][j] = fma(widened[j], input, sums[i][j]);
+      for (int j = 0; j < WeightRows; ++j) widened[j] = Type::widen(weights + j * columns + k);
+      LODE_UNROLL
+      for (int i = 0; i < InputRows; ++i) {
+        const Floats input = load(inputs + i * columns + k);
+        LODE_UNROLL
+        for (int j = 0; j < WeightRows; ++j) sums[i][j] = fma(widened[j], input, sums[i][j]);
+      }
     }
   }
   LODE_UNROLL
@@ -66,14 +73,12 @@ void multiply_inputs(const Matrix& matrix, const float* inputs, float* out, int 
 
 template <class Type>
 void multiply_rows(const Matrix& matrix, const InputBlock& input, float* out, int stride) {
-  const auto columns = static_cast<size_t>(matrix.columns);
-  int i = 0;
-  for (; i + kTileInputs <= input.rows; i += kTileInputs) {
-    multiply_inputs<Type, kTileInputs>(matrix, input.values + i * columns, out + i * stride,
-                                       stride);
-  }
-  for (; i < input.rows; ++i) {
-    multiply_inputs<Type, 1>(matrix, input.values + i * columns, out + i * stride, stride);
+  constexpr std::array kByCount = {multiply_inputs<Type, 1>, multiply_inputs<Type, 2>,
+                                   multiply_inputs<Type, 3>, multiply_inputs<Type, 4>};
+  static_assert(kByCount.size() == kTileInputs);
+  for (int i = 0; i < input.rows; i += kTileInputs) {
+    kByCount[std::min(kTileInputs, input.rows - i) - 1](
+        matrix, input.values + static_cast<size_t>(i) * matrix.columns, out + i * stride, stride);
   }
 }
 
