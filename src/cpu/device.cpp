@@ -26,6 +26,8 @@ class CpuDevice final : public Device {
     return WeightStore::bytes(weights, use);
   }
 
+  size_t expert_bytes(const Matrix& weights) const override { return weights.bytes(); }
+
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {
     working_bytes(shape, capacity);  // for its refusals
     return std::make_unique<CpuBackend>(shape, capacity, threads_, *level_.kernels);

@@ -276,7 +276,8 @@ Plan Model::plan(const Device& device, const Demand& demand) const {
   Inventory inventory;
   pass_to(inventory);
   const size_t bytes = inventory.total([&](const Inventory::Entry& entry) {
-    return device.weight_bytes(entry.weights, entry.use) * entry.experts.value_or(1);
+    return entry.experts ? device.expert_bytes(entry.weights) * *entry.experts
+                         : device.weight_bytes(entry.weights, entry.use);
   });
   return make_plan({shape(), config_.trained_context, bytes}, demand, device, device.free_bytes());
 }

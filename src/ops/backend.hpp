@@ -130,8 +130,12 @@ class Device {
   /// What `open` takes for KV, recurrent state and working memory. Refuses, with an InputError, a
   /// shape that the device cannot run.
   virtual size_t working_bytes(const Shape& shape, const Capacity& capacity) const = 0;
-  /// What an adopted matrix, or one matrix of a stack, takes.
+  /// What an adopted matrix takes.
   virtual size_t weight_bytes(const Matrix& weights, Use use) const = 0;
+  /// The same for one matrix of a stack.
+  virtual size_t expert_bytes(const Matrix& weights) const {
+    return weight_bytes(weights, Use::kProduct);
+  }
 
   virtual std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) = 0;
 };

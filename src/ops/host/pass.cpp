@@ -27,8 +27,8 @@ void Pass::check(const Span& span) const {
 void Pass::begin(const Batch& batch) {
   int rows = 0;
   for (const Span& span : batch.spans) rows += span.count;
-  if (rows != batch.rows() || rows > capacity_.rows) {
-    fail("a batch has {} rows and {} tokens, and a pass takes up to {}", rows, batch.rows(),
+  if (rows < 1 || rows != batch.rows() || rows > capacity_.rows) {
+    fail("a batch has {} rows and {} tokens, and a pass takes 1 to {}", rows, batch.rows(),
          capacity_.rows);
   }
   const auto known = [&](Token token) {
