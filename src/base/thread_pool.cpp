@@ -92,7 +92,7 @@ void ThreadPool::drain(int thread) {
       if (!error_) error_ = std::current_exception();
     }
   }
-  if (done > 0 && (unfinished_ -= done) == 0 && thread != 0) unfinished_.notify_one();
+  if (done > 0 && unfinished_.fetch_sub(done) == done && thread != 0) unfinished_.notify_one();
 }
 
 void ThreadPool::serve(int thread) {

@@ -5,10 +5,8 @@
 #include "ops/host/arithmetic.hpp"
 #include "ops/host/host_backend.hpp"
 
-namespace lode {
+namespace lode::host {
 namespace {
-
-using namespace host;
 
 size_t kv_bytes(const AttentionShape& shape, const Capacity& capacity) {
   return product(capacity.pages, shape.layers, kPageSize, 2, shape.kv_heads, shape.head_size,
@@ -275,9 +273,8 @@ class ReferenceDevice final : public Device {
 };
 
 }  // namespace
+}  // namespace lode::host
 
-std::unique_ptr<Device> open_reference(int threads) {
-  return std::make_unique<ReferenceDevice>(threads);
+std::unique_ptr<lode::Device> lode::open_reference(int threads) {
+  return std::make_unique<host::ReferenceDevice>(threads);
 }
-
-}  // namespace lode

@@ -1,6 +1,6 @@
 #include "cpu/kernels/level.hpp"
 
-LODE_BEGIN_KERNELS
+namespace lode::cpu::LODE_LEVEL {
 
 const Kernels kKernels = {
     .pack = pack,
@@ -16,4 +16,4 @@ const Kernels kKernels = {
     .attend = attend,
 };
 
-LODE_END_KERNELS
+}  // namespace lode::cpu::LODE_LEVEL
