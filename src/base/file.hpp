@@ -53,7 +53,8 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
-/// A file that appears under its name, whole, on `commit`. Without that it leaves no trace.
+/// A file that appears under its name, whole, on `commit`. Until then it is a .part file beside
+/// that name, which the destructor removes.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);

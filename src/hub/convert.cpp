@@ -79,6 +79,15 @@ void describe_file(const Conversion& conversion, Metadata& keys) {
                                                                    : 32);
 }
 
+void expect_room(const std::filesystem::path& out, uint64_t bytes) {
+  std::error_code unknown;
+  const uint64_t room = space(absolute(out, unknown).parent_path(), unknown).available;
+  if (!unknown && room < bytes) {
+    reject("{} needs {}, but its disk has {} free: choose another folder or a smaller --type",
+           out.string(), format_bytes(bytes), format_bytes(room));
+  }
+}
+
 /// The tensors of the file, and all its keys.
 std::vector<ConvertedTensor> plan(const Conversion& conversion, Checkpoint& checkpoint,
                                   Metadata& keys) {
@@ -116,6 +125,7 @@ void convert_checkpoint(const Conversion& conversion) {
 
   uint64_t total = 0;
   for (const ConvertedTensor& tensor : tensors) total += describe(tensor, conversion.type).bytes();
+  expect_room(conversion.out, total);
   ThreadPool pool(conversion.threads);
   Progress progress("Converting", total);
   for (const ConvertedTensor& tensor : tensors) {

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("transformers", minversion="5.17")
-np = pytest.importorskip("numpy")
-
 ORACLE = Path(__file__).resolve().parents[2] / "tools/oracle.py"
 
 
 @pytest.mark.parametrize("arch", ["qwen4exp", "qwen35moe", "qwen35"])
 def test_converted_model_computes_what_transformers_does(lode, tmp_path, arch):
+    pytest.importorskip("transformers", minversion="5.17")
+    np = pytest.importorskip("numpy")
     subprocess.run([sys.executable, ORACLE, arch, tmp_path, "--checkpoint"], check=True)
     model, out = tmp_path / "checkpoint/converted.gguf", tmp_path / "ours.f32"
     subprocess.run([lode, "convert", tmp_path / "checkpoint", "--out", model], check=True)
