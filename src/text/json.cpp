@@ -40,7 +40,8 @@ Json parse_json(std::string_view text, std::string_view what) {
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(' ') + 1);  // The name of the exception
-    reject("{}: expected JSON, found this: {:.200}", what, cause.substr(0, cause.find("; last read")));
+    reject("{}: expected JSON, found this: {:.200}", what,
+           cause.substr(0, cause.find("; last read")));
   }
 }
 

@@ -1,6 +1,8 @@
 #include "text/tokenizer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "base/error.hpp"
 #include "formats/gguf.hpp"
@@ -47,6 +49,40 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
   }
   return vocabulary;
 }
+
+/// Appends words to one list of tokens. Most words of a long text have come before, and their
+/// tokens are copied from where they did.
+class WordEncoder {
+ public:
+  WordEncoder(const Bpe& bpe, size_t text_size, std::vector<Token>& tokens)
+      : bpe_(bpe), tokens_(tokens), seen_(std::bit_ceil(std::min(text_size / 16, kMostSeen))) {}
+
+  void append(std::string_view word) {
+    Seen& seen = seen_[std::hash<std::string_view>()(word) & (seen_.size() - 1)];
+    if (seen.word == word) {
+      for (size_t i = seen.begin; i < seen.end; ++i) tokens_.push_back(tokens_[i]);
+      return;
+    }
+    seen.word = word;
+    seen.begin = tokens_.size();
+    bpe_.encode(word, scratch_, tokens_);
+    seen.end = tokens_.size();
+  }
+
+ private:
+  static constexpr size_t kMostSeen = 1 << 15;
+
+  struct Seen {
+    std::string word;
+    size_t begin = 0;
+    size_t end = 0;
+  };
+
+  const Bpe& bpe_;
+  std::vector<Token>& tokens_;
+  Bpe::Scratch scratch_;
+  std::vector<Seen> seen_;  ///< By hash; a later word takes the place of an earlier one
+};
 
 }  // namespace
 
@@ -130,8 +166,8 @@ std::optional<Token> Tokenizer::Tables::find_added(std::string_view text) const 
 std::vector<Token> Tokenizer::Tables::encode(std::string_view text,
                                              std::span<const MarkedText::Range> foreign) const {
   std::vector<Token> tokens;
-  Bpe::Scratch scratch;
-  const std::function on_word = [&](std::string_view word) { bpe.encode(word, scratch, tokens); };
+  WordEncoder words(bpe, text.size(), tokens);
+  const std::function on_word = [&](std::string_view word) { words.append(word); };
 
   // Ordinary text runs from one added token to the next, across the edges of foreign ranges.
   size_t ordinary = 0;

@@ -26,6 +26,21 @@ void compose(std::vector<int32_t>& codes, std::string& text) {
   codes.clear();
 }
 
+void append_normalized(std::string& normal, std::string_view text, std::vector<int32_t>& codes) {
+  // utf8proc takes this vowel for an empty final consonant, and drops it after a syllable.
+  constexpr char32_t kJungseongOYae = 0x11A7;
+  while (!text.empty()) {
+    const Character next = first_character(text);
+    text.remove_prefix(next.size);
+    if (next.code == kJungseongOYae) compose(codes, normal);
+    std::array<int32_t, 4> parts{};  // No canonical decomposition is longer
+    const auto count = utf8proc_decompose_char(static_cast<int32_t>(next.code), parts.data(),
+                                               parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+  }
+  compose(codes, normal);
+}
+
 }  // namespace
 
 Character first_character(std::string_view text) {
@@ -55,6 +70,10 @@ Character first_character(std::string_view text) {
 size_t valid_prefix(std::string_view text) {
   size_t size = 0;
   while (size < text.size()) {
+    if (static_cast<uint8_t>(text[size]) < 0x80) {
+      ++size;
+      continue;
+    }
     const Character next = first_character(text.substr(size));
     if (next.state != Character::State::kValid) break;
     size += next.size;
@@ -69,29 +88,25 @@ void append_character(std::string& text, char32_t code) {
 }
 
 std::string repair_utf8(std::string_view bytes) {
+  if (valid_prefix(bytes) == bytes.size()) return std::string(bytes);
   Utf8Stream stream;
   const std::string text = stream.push(bytes);
   return text + stream.finish();
 }
 
 std::string normalize_nfc(std::string_view text) {
-  // Nothing below U+0300, whose first byte is 0xCC, changes or joins what is before it.
-  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return std::string(text);
-
-  // utf8proc takes this vowel for an empty final consonant, and drops it after a syllable.
-  constexpr char32_t kJungseongOYae = 0x11A7;
   std::string normal;
   std::vector<int32_t> codes;
   while (!text.empty()) {
-    const Character next = first_character(text);
-    text.remove_prefix(next.size);
-    if (next.code == kJungseongOYae) compose(codes, normal);
-    std::array<int32_t, 4> parts{};  // No canonical decomposition is longer
-    const auto count = utf8proc_decompose_char(static_cast<int32_t>(next.code), parts.data(),
-                                               parts.size(), UTF8PROC_DECOMPOSE, nullptr);
-    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    // Nothing below U+0300, whose first byte is 0xCC, changes or joins what is before it. So only
+    // the last of a run of those needs a look, with what follows it up to the next ASCII.
+    const auto* first = std::ranges::find_if(text, [](uint8_t byte) { return byte >= 0xCC; });
+    const auto* last = std::find_if(first, text.end(), [](uint8_t byte) { return byte < 0x80; });
+    if (first != text.begin()) first -= static_cast<uint8_t>(first[-1]) < 0x80 ? 1 : 2;
+    normal.append(text.begin(), first);
+    append_normalized(normal, {first, last}, codes);
+    text = {last, text.end()};
   }
-  compose(codes, normal);
   return normal;
 }
 
