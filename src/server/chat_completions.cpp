@@ -48,10 +48,10 @@ Conversation read_conversation(const Exchange& exchange) {
 
   if (const Field continues = body["continue_final_message"]; !continues.flag_or(false)) {
     body["add_generation_prompt"].forbid("true");
-  } else if (chat.messages.back().role == Role::kAssistant) {
+  } else if (conversation.ends_with_answer()) {
     conversation.continue_last_message();
   } else {
-    continues.mismatch("false, as the last message is not an assistant's");
+    continues.mismatch("false, as the last message is not an assistant's text");
   }
   return conversation;
 }

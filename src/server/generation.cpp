@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "base/log.hpp"
 #include "engine/engine.hpp"
@@ -33,7 +34,7 @@ class Generation {
         writer_(writer),
         parser_(query_.format),
         reply_(begin_reply(exchange, query_)),
-        entry_(exchange.activity, reply_),
+        entry_(std::in_place, exchange.activity, reply_),
         limit_(query_.request.max_tokens) {}
 
   void send_whole() {
@@ -105,7 +106,6 @@ class Generation {
     Timings& total = reply_.timings;
     if (first) {
       total = more;
-      total.cached_tokens = std::min(total.cached_tokens, reply_.prompt_tokens);
       return;
     }
     total.decode_seconds += more.prompt_seconds + more.decode_seconds;
@@ -127,7 +127,7 @@ class Generation {
     tokens_.push_back(token);
     reply_.output_tokens += 1;
     reply_.thinking_tokens += parser_.thinking() ? 1 : 0;
-    entry_.update();
+    entry_->update();
     take(parser_.push(tokenizer_.piece(token)));
     return !has_enough();
   }
@@ -171,6 +171,7 @@ class Generation {
     }
     reply_.rejected_calls = parser_.rejected_calls();
     end_part();
+    entry_.reset();  // A client that has its reply finds it in the metrics
 
     const Timings& timings = reply_.timings;
     log_info("{}: {} prompt tokens ({} cached) in {:.2f} s, {} generated in {:.2f} s",
@@ -184,7 +185,7 @@ class Generation {
   ReplyWriter& writer_;
   ReplyParser parser_;
   Reply reply_;
-  Activity::Entry entry_;
+  std::optional<Activity::Entry> entry_;
   const int limit_;
   std::vector<Token> tokens_;  ///< Of the reply
   bool has_run_ = false;

@@ -49,10 +49,7 @@ class ConversationReader {
       chat_.effort = tokens < 2048 ? Effort::kLow : tokens < 8192 ? Effort::kMedium : Effort::kHigh;
     }
     read_template_options(body, chat_);
-    if (const Message& last = chat_.messages.back();
-        last.role == Role::kAssistant && last.tool_calls.empty()) {
-      conversation_.continue_last_message();
-    }
+    if (conversation_.ends_with_answer()) conversation_.continue_last_message();
     return std::move(conversation_);
   }
 

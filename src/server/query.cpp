@@ -163,6 +163,10 @@ int read_thinking_budget(const Field& body, int max_tokens) {
 
 }  // namespace
 
+bool Conversation::ends_with_answer() const {
+  return chat.messages.back().role == Role::kAssistant && chat.messages.back().tool_calls.empty();
+}
+
 void Conversation::continue_last_message() {
   answer_start = std::move(chat.messages.back().content);
   chat.messages.pop_back();

@@ -32,7 +32,9 @@ struct Conversation {
   bool may_call = true;  ///< If not, the tools stay in the prompt, which keeps its cached prefix
   bool undeclared_tools = false;
 
-  /// Makes the last message, an assistant's, the start of the answer.
+  /// Whether the last message is an assistant's, and has no calls.
+  bool ends_with_answer() const;
+  /// Makes such a message the start of the answer.
   void continue_last_message();
 };
 

@@ -10,6 +10,7 @@ namespace {
 
 void check_limits(std::string_view text, std::string_view what) {
   std::vector<size_t> keys{0};  // Of each open object or array
+  size_t commas = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -24,6 +25,8 @@ void check_limits(std::string_view text, std::string_view what) {
       keys.push_back(0);
     } else if ((c == '}' || c == ']') && keys.size() > 1) {
       keys.pop_back();
+    } else if (c == ',' && ++commas >= kMaxJsonValues) {
+      reject("{}: expected at most {} values, found more at byte {}", what, kMaxJsonValues, i);
     } else if (c == ':' && ++keys.back() > kMaxJsonKeys) {
       reject("{}: expected at most {} keys in an object, found more at byte {}", what, kMaxJsonKeys,
              i);

@@ -118,10 +118,11 @@ def test_a_wrong_address_fails_before_the_model_is_opened(lode, greeter):
         (b'{"messages": "\xff"}', 400),
         (b'{"temperature": 1e999}', 400),
         (b"[" * 1_000_000, 400),
-        (json.dumps(dict.fromkeys(range(200_000))).encode(), 400),
+        (json.dumps({"messages": HELLO} | dict.fromkeys(range(5000))).encode(), 400),
+        (json.dumps({"messages": HELLO, "unused": [0] * 2_000_000}).encode(), 400),
         (b" " * (33 << 20), 413),
     ],
-    ids=["empty", "list", "not utf-8", "overflow", "deep", "wide", "large"],
+    ids=["empty", "list", "not utf-8", "overflow", "deep", "wide", "long", "large"],
 )
 def test_a_bad_body_is_refused(greeter, body, status):
     answer = ask(greeter, "/v1/chat/completions", body)
@@ -260,7 +261,6 @@ def test_status_routes(greeter):
 
     before = ask(greeter, "/metrics").json["generated_tokens_total"]
     total = before + chat(greeter).json["usage"]["completion_tokens"]
-    wait_for_requests(greeter, 0)
     vllm = ask(greeter, "/metrics", headers={"Accept": "text/plain"}).text
     assert f"\nvllm:generation_tokens_total {total}\n" in vllm
     assert (
