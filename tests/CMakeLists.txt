@@ -2,6 +2,7 @@ find_package(GTest 1.12 REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(support)
+add_subdirectory(gpu/emulator)
 
 # One program for each folder, which mirrors the folder of src/ with the same name.
 foreach(folder IN LISTS LODE_FOLDERS)
@@ -17,6 +18,7 @@ endforeach()
 
 # A backend is tested through the forward pass.
 target_link_libraries(cpu_test PRIVATE lode_model)
+target_link_libraries(gpu_test PRIVATE lode_model lode_emulator)
 
 list(JOIN LODE_FOLDERS "," folders)
 add_test(NAME Layers.IncludeOnlyThoseAbove

@@ -25,4 +25,9 @@ class Gpu : public Device {
 /// Opens card number `index`, or throws Unavailable.
 std::unique_ptr<Gpu> open_gpu(int index);
 
+class Driver;
+
+/// The same on any driver.
+std::unique_ptr<Gpu> open_gpu(std::unique_ptr<Driver> driver);
+
 }  // namespace lode::gpu

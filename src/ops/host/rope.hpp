@@ -18,6 +18,9 @@ class Rope {
   void find_turns(int position, std::span<float> turns) const;
   void apply(Vector turns, std::span<float> head) const;
 
+  /// The angle of each pair at position 1.
+  Vector frequencies() const { return frequencies_; }
+
  private:
   std::vector<float> frequencies_;
   bool adjacent_pairs_;

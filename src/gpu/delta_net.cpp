@@ -1,0 +1,61 @@
+#include "gpu/products.hpp"
+
+namespace lode::gpu {
+namespace {
+
+struct Scratch {
+  Scratch(const Load& load, Arena& arena) {
+    const DeltaNetShape& shape = load.shape.delta_net;
+    stride = shape.channels() + shape.value_heads * (shape.head_size + 2);
+    projected = arena.take<float>(load.rows, stride);
+    heads = arena.take_either_input(load.rows, shape.value_heads * shape.head_size);
+  }
+
+  int stride;
+  float* projected;
+  Input heads;
+};
+
+}  // namespace
+
+size_t delta_net_scratch(const Load& load) { return measure<Scratch>(load); }
+
+void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
+  const DeltaNetShape& shape = pass.shape.delta_net;
+  const WeightStore& store = pass.store;
+  Arena arena = pass.scratch();
+  const Scratch scratch(pass, arena);
+  const DeviceMatrix out = store.describe(weights.out);
+  DeltaNet::State* states = pass.memory.delta_net[weights.index];
+
+  multiply(pass, {"mixer projections",
+                  {store.describe(weights.qkv), store.describe(weights.gate),
+                   store.describe(weights.alpha), store.describe(weights.beta)},
+                  pass.values.x,
+                  pass.rows,
+                  scratch.projected});
+  pass.queue.add(DeltaNet{.stage = {},
+                          .spans = pass.span_table,
+                          .states = states,
+                          .projected = scratch.projected,
+                          .stride = scratch.stride,
+                          .conv = weights.conv.data(),
+                          .decay = weights.decay.data(),
+                          .decay_bias = weights.decay_bias.data(),
+                          .norm = weights.norm.data(),
+                          .key_heads = shape.key_heads,
+                          .epsilon = pass.shape.epsilon,
+                          .silu_gate = shape.silu_gate,
+                          .commits = !pass.decodes(),
+                          .out = only_for(scratch.heads, out)},
+                 {.stage = "delta net",
+                  .grid = {shape.value_heads, pass.spans},
+                  .threads = DeltaNet::kThreads,
+                  .shared_bytes = sizeof(DeltaNet::Shared),
+                  .weights = {range_of(weights.conv),
+                              {reinterpret_cast<const uint8_t*>(states),
+                               sizeof *states * shape.value_heads}}});
+  deposit_product(pass, "mixer output", out, scratch.heads);
+}
+
+}  // namespace lode::gpu

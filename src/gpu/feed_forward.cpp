@@ -1,0 +1,216 @@
+#include <algorithm>
+
+#include "gpu/knob.hpp"
+#include "gpu/products.hpp"
+#include "gpu/tiling.hpp"
+
+namespace lode::gpu {
+namespace {
+
+struct Matrices {
+  Matrices(const WeightStore& store, const FeedForwardWeights& weights)
+      : gate(store.describe(weights.gate)),
+        up(store.describe(weights.up)),
+        down(store.describe(weights.down)) {}
+
+  DeviceMatrix gate, up, down;
+};
+
+struct DenseScratch {
+  DenseScratch(const Load& load, Arena& arena)
+      : products(arena.take<float>(load.rows, 2, load.shape.ffn_width)),
+        hidden(arena.take_either_input(load.rows, load.shape.ffn_width)) {}
+
+  float* products;
+  Input hidden;
+};
+
+struct ExpertScratch {
+  ExpertScratch(const Load& load, Arena& arena) : shared(load, arena) {
+    const ExpertShape& shape = load.shape.experts;
+    logits = arena.take<float>(load.rows, shape.count + 1);
+    if (load.decodes()) {
+      hidden = arena.take_input(load.rows * (shape.used + 1),
+                                std::max(shape.width, load.shape.ffn_width));
+      return;
+    }
+    const int choices = load.rows * shape.used;
+    job_count = choices / Multiply::kInputs + std::min(shape.count, choices);
+    jobs = arena.take<ExpertJob>(job_count);
+    order = arena.take<int>(choices);
+    products = arena.take<float>(choices, std::max(2 * shape.width, load.shape.width));
+    hidden = arena.take_either_input(choices, shape.width);
+  }
+
+  DenseScratch shared;
+  float* logits = nullptr;
+  Input hidden{};
+  int job_count = 0;
+  ExpertJob* jobs = nullptr;
+  int* order = nullptr;
+  float* products = nullptr;  // of gate and up, and later of down
+};
+
+void activate(const Pass& pass, const float* products, int rows, const Input& out) {
+  const int width = out.groups * kGroup;
+  const int threads = std::min(width, pass.decodes() ? 256 : 128);
+  pass.queue.add(Activate{{}, products, width, out},
+                 {"activation", {rows, pass.decodes() ? ceil_div(width, threads) : 1}, threads});
+}
+
+/// silu(gate x) ⊙ up x.
+Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
+             const DenseScratch& scratch) {
+  const Input hidden = only_for(scratch.hidden, matrices.down);
+  multiply(pass, {stage, {matrices.gate, matrices.up}, pass.values.x, pass.rows, scratch.products});
+  activate(pass, scratch.products, pass.rows, hidden);
+  return hidden;
+}
+
+void route(const Pass& pass, const ExpertWeights& weights, const Matrices& routed, float* logits) {
+  constexpr int kWarps = 4;
+  const ExpertShape& shape = pass.shape.experts;
+  multiply(pass, {"router",
+                  {pass.store.describe(weights.router, Use::kPrecise),
+                   pass.store.describe(weights.shared_router, Use::kPrecise)},
+                  pass.values.x,
+                  pass.rows,
+                  logits});
+  const auto table = [](const DeviceMatrix& stack) {
+    return reinterpret_cast<const uint8_t* const*>(stack.data);
+  };
+  const size_t table_bytes = sizeof(void*) * shape.count;
+  pass.queue.add(Route{{},
+                       logits,
+                       pass.rows,
+                       shape.count,
+                       shape.used,
+                       table(routed.gate),
+                       table(routed.up),
+                       table(routed.down),
+                       pass.memory.choices},
+                 {.stage = "routing",
+                  .grid = {ceil_div(pass.rows, kWarps)},
+                  .threads = kWarps * kLanes,
+                  .weights = {{routed.gate.data, table_bytes},
+                              {routed.up.data, table_bytes},
+                              {routed.down.data, table_bytes}}});
+}
+
+void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
+                const Input& hidden) {
+  const int used = pass.shape.experts.used;
+  const int parts = std::min(knob("K_PARTS", 2), ceil_div(routed.gate.groups, 8));
+  const int warps = 4 * parts;
+  ExpertsUp args = {};
+  args.choices = pass.memory.choices;
+  args.used = used;
+  args.input = pass.values.x;
+  args.out = hidden;
+  args.down_bytes = knob("K_DOWN", 1) * static_cast<int>(range_of(routed.down).bytes);
+  for (const Matrices* each : {&routed, &shared}) {
+    args.grid_bytes = std::max(
+        args.grid_bytes,
+        grid_bytes(each->gate) + (each->up.grid != each->gate.grid ? grid_bytes(each->up) : 0));
+  }
+
+  // The routed experts shape the block, and the shared one fits in.
+  const Extent grid = {hidden.groups, used + 1, pass.rows};
+  int budget = (block_budget(grid.x * grid.y * grid.z, pass.card) - args.grid_bytes) / warps;
+  for (int kind = 0; const Matrices* each : {&routed, &shared}) {
+    for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
+      const Factor& factor = args.factors[kind][i++] = share_columns(matrix, parts, 1, budget);
+      args.warp_bytes = std::max(args.warp_bytes, warp_bytes(factor, 1));
+    }
+    budget = args.warp_bytes;
+    ++kind;
+  }
+  pass.queue.add(
+      args, {.stage = "experts up",
+             .grid = grid,
+             .threads = warps * kLanes,
+             .shared_bytes = static_cast<size_t>(args.grid_bytes + warps * args.warp_bytes),
+             .weights = {range_of(shared.gate), range_of(shared.up)},
+             .expert_bytes = used * (range_of(routed.gate).bytes + range_of(routed.up).bytes)});
+}
+
+void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatrix& shared,
+                  const Input& hidden) {
+  const int used = pass.shape.experts.used;
+  const Extent grid = {pass.shape.width / kTileRows, pass.rows};
+  const int tables = grid_bytes(routed) + grid_bytes(shared);
+  const int room = block_budget(grid.x * grid.y, pass.card) - tables;
+  ExpertsDown args = {{},
+                      share_columns(routed, 1, 1, room / (used + 1)),
+                      {},
+                      pass.memory.choices,
+                      used,
+                      hidden,
+                      tables,
+                      0,
+                      pass.deposit()};
+  args.warp_bytes = warp_bytes(args.routed, 1);
+  args.shared = share_columns(shared, 1, 1, room - used * args.warp_bytes);
+  pass.queue.add(args, {.stage = "experts down",
+                        .grid = grid,
+                        .threads = (used + 1) * kLanes,
+                        .shared_bytes = static_cast<size_t>(tables + used * args.warp_bytes +
+                                                            warp_bytes(args.shared, 1)),
+                        .weights = {range_of(shared)},
+                        .expert_bytes = used * range_of(routed).bytes});
+}
+
+void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& shared,
+                     const ExpertScratch& scratch) {
+  const ExpertShape& shape = pass.shape.experts;
+  const int choices = pass.rows * shape.used;
+  pass.queue.add(GroupChoices{{},
+                              pass.memory.choices,
+                              pass.rows,
+                              shape.count,
+                              shape.used,
+                              scratch.order,
+                              scratch.jobs,
+                              scratch.job_count},
+                 {"routing",
+                  {},
+                  GroupChoices::kThreads,
+                  sizeof(uint32_t) * (GroupChoices::kThreads + 2 * kLanes)});
+  const Input hidden = only_for(scratch.hidden, routed.down);
+  multiply_experts(
+      pass, {"experts up", {routed.gate, routed.up}, pass.values.x, choices, scratch.products},
+      {scratch.jobs, scratch.job_count, scratch.order, shape.used});
+  activate(pass, scratch.products, choices, hidden);
+  multiply_experts(pass, {"experts down", {routed.down}, hidden, choices, scratch.products},
+                   {scratch.jobs, scratch.job_count, scratch.order, 1});
+
+  const Input shared_hidden = expand(pass, "shared expert", shared, scratch.shared);
+  multiply(pass, {"shared expert", {shared.down}, shared_hidden, pass.rows, pass.memory.branch});
+  combine(pass, scratch.products);
+}
+
+}  // namespace
+
+size_t feed_forward_scratch(const Load& load) { return measure<DenseScratch>(load); }
+size_t experts_scratch(const Load& load) { return measure<ExpertScratch>(load); }
+
+void feed_forward(const Pass& pass, const FeedForwardWeights& weights) {
+  Arena arena = pass.scratch();
+  const Matrices matrices(pass.store, weights);
+  deposit_product(pass, "feed-forward down", matrices.down,
+                  expand(pass, "feed-forward up", matrices, DenseScratch(pass, arena)));
+}
+
+void experts(const Pass& pass, const ExpertWeights& weights) {
+  Arena arena = pass.scratch();
+  const ExpertScratch scratch(pass, arena);
+  const Matrices routed(pass.store, {weights.gate.first, weights.up.first, weights.down.first});
+  const Matrices shared(pass.store, weights.shared);
+  route(pass, weights, routed, scratch.logits);
+  if (!pass.decodes()) return grouped_experts(pass, routed, shared, scratch);
+  const Input hidden = only_for(scratch.hidden, routed.down, shared.down);
+  experts_up(pass, routed, shared, hidden);
+  experts_down(pass, routed.down, shared.down, hidden);
+}
+
+}  // namespace lode::gpu

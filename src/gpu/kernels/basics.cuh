@@ -1,0 +1,198 @@
+// What most kernels need: their place in the chain of kernels, reductions, and the writing of
+// products' inputs.
+#pragma once
+
+#include "formats/types/floats.hpp"
+#include "gpu/kernels/simt.cuh"
+
+namespace lode::gpu {
+
+template <class T>
+LODE_DEVICE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+LODE_DEVICE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+LODE_DEVICE int lane() { return thread() & (kLanes - 1); }
+LODE_DEVICE int warp() { return static_cast<unsigned>(thread()) / kLanes; }
+LODE_DEVICE int warps() { return static_cast<unsigned>(threads()) / kLanes; }
+
+/// A lane's place in a tensor-core tile: g and t of simt.cuh.
+LODE_DEVICE int tile_line() { return lane() >> 2; }
+LODE_DEVICE int tile_quad() { return lane() & 3; }
+
+/// The row of shared memory that line g of a tile stands for. Two neighbouring lines read 128 bytes
+/// together, and lie four rows apart to reach different banks. A lane's two columns of the result
+/// thereby become t and t + 4.
+LODE_DEVICE int spread_line() { return (tile_line() >> 1) + 4 * (tile_line() & 1); }
+
+template <class T>
+LODE_DEVICE T& shared_as() {
+  return *reinterpret_cast<T*>(shared_bytes());
+}
+
+template <class T>
+LODE_DEVICE void store(void* at, T value) {
+  *static_cast<T*>(at) = value;
+}
+
+/// Element `column` of row `row`, which may lie more than 2^31 elements in.
+template <class T>
+LODE_DEVICE T* element(T* rows, int row, int width, int column = 0) {
+  return rows + (static_cast<int64_t>(row) * width + column);
+}
+
+// Kernels overlap. Each starts as early as there is room, and until it calls `await_inputs` it may
+// read only weights, the state left by earlier passes, and (with `fresh`) the tables of rows and
+// spans. It writes nothing that an earlier kernel of the pass touches.
+
+LODE_DEVICE void await_inputs(const Stage& stage) {
+  await_earlier_kernels();
+  if (warp() != warps() - 1) return;
+  const int index = (block().z * blocks().y + block().y) * blocks().x + block().x;
+  if (stage.stamp != nullptr && index == 0 && lane() == 0) *stage.stamp = nanoseconds();
+  for (int i = 0; i < stage.prefetches; ++i) {
+    const Prefetch& range = stage.prefetch[i];
+    const uint32_t offset = index * range.share;
+    if (offset < range.bytes)
+      prefetch(range.data + offset, lesser(range.share, range.bytes - offset));
+  }
+}
+
+/// Opens a kernel that has nothing to read in advance.
+LODE_DEVICE void begin(const Stage& stage) {
+  allow_next_kernel();
+  await_inputs(stage);
+}
+
+/// Opens a kernel whose predecessor wrote something that later kernels read in advance.
+LODE_DEVICE void begin_as_fence(const Stage& stage) {
+  await_inputs(stage);
+  allow_next_kernel();
+}
+
+template <class T>
+LODE_DEVICE T fresh(const T* at) {
+  static_assert(alignof(T) % sizeof(Words4) == 0);
+  struct {
+    Words4 words[sizeof(T) / sizeof(Words4)];
+  } copy;
+#pragma unroll
+  for (size_t i = 0; i < sizeof(T) / sizeof(Words4); ++i) {
+    copy.words[i] = load_fresh(reinterpret_cast<const Words4*>(at) + i);
+  }
+  return bits_as<T>(copy);
+}
+
+/// The sum over each `Width` neighbouring lanes, in all of them.
+template <int Width = kLanes>
+LODE_DEVICE float lane_sum(float value) {
+#pragma unroll
+  for (int mask = 1; mask < Width; mask *= 2) value += shuffle_xor(value, mask);
+  return value;
+}
+
+template <int Width = kLanes>
+LODE_DEVICE float lane_max(float value) {
+#pragma unroll
+  for (int mask = 1; mask < Width; mask *= 2) value = fmaxf(value, shuffle_xor(value, mask));
+  return value;
+}
+
+/// The sum over the block, in every thread. A kernel gives each call `partials` of its own.
+LODE_DEVICE float block_sum(float value, float (&partials)[kLanes]) {
+  value = lane_sum(value);
+  if (lane() == 0) partials[warp()] = value;
+  sync_block();
+  return lane_sum(lane() < warps() ? partials[lane()] : 0.0F);
+}
+
+/// An integer that orders as the value does.
+LODE_DEVICE uint32_t order_key(float value) {
+  const auto bits = bits_as<uint32_t>(value + 0.0F);  // the sum turns -0 into 0
+  return bits ^ (bits >> 31 != 0 ? ~0U : 1U << 31);
+}
+
+LODE_DEVICE float key_value(uint32_t key) {
+  return bits_as<float>(key ^ (key >> 31 != 0 ? 1U << 31 : ~0U));
+}
+
+LODE_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+LODE_DEVICE float silu(float x) { return x * sigmoid(x); }
+
+/// What `rms` multiplies by.
+LODE_DEVICE float inverse_rms(float squares, int count, float epsilon) {
+  return 1 / sqrtf(squares / static_cast<float>(count) + epsilon);
+}
+
+/// Two values as in a SplitGroup: a word of their high parts and a word of their low ones.
+LODE_DEVICE Words2 split(float first, float second) {
+  const uint32_t high = pack_bf16(first, second);
+  return {{high, pack_bf16(first - bits_as<float>(high << 16),
+                           second - bits_as<float>(high & 0xFFFF0000))}};
+}
+
+LODE_DEVICE void store_split(SplitGroup& group, int index, float value) {
+  const Words2 parts = split(value, 0);
+  group.high[index] = static_cast<uint16_t>(parts[0]);
+  group.low[index] = static_cast<uint16_t>(parts[1]);
+}
+
+LODE_DEVICE float load_split(const Input& input, int row, int column) {
+  const SplitGroup& group = *element(input.split, row, input.groups, column / kGroup);
+  return bf16_to_float(group.high[column % kGroup]) + bf16_to_float(group.low[column % kGroup]);
+}
+
+/// Writes a group of input. The warp's lanes hold its consecutive columns.
+LODE_DEVICE void store_input(const Input& input, int row, int column, float value) {
+  const int64_t index = static_cast<int64_t>(row) * input.groups + (column >> 5);
+  if (input.split != nullptr) store_split(input.split[index], lane(), value);
+  if (input.codes != nullptr) {
+    const GroupRounding rounding(bits_as<float>(warp_max(bits_as<uint32_t>(fabsf(value)))));
+    const int code = rounding.code(value);
+    const int sum = warp_sum(code);
+    const int low_sum = warp_sum(lane() < kGroup / 2 ? code : 0);
+    CodeGroup& group = input.codes[index];
+    group.codes[lane()] = static_cast<int8_t>(code);
+    if (lane() == 0) {
+      group.summary = {rounding.scale, sum, rounding.scale * static_cast<float>(sum), low_sum};
+    }
+  }
+}
+
+/// One element of a Deposit. It reads when it is made, so that a kernel can hide the wait.
+class Depositor {
+ public:
+  LODE_DEVICE Depositor(const Deposit& to, int row, int column, bool active)
+      : to_(to), row_(row), column_(column) {
+    if (!active) return;
+    if (to.gains != nullptr) gains_ = load<Floats4>(to.gains + row * kMaxStreams);
+#pragma unroll
+    for (int c = 0; c < kMaxStreams; ++c) {
+      if (c < to.streams) before_[c] = *stream(c);
+    }
+  }
+
+  LODE_DEVICE void add(float y) const {
+    *element(to_.branch, row_, to_.width, column_) = y;
+#pragma unroll
+    for (int c = 0; c < kMaxStreams; ++c) {
+      if (c < to_.streams) *stream(c) = fmaf(gains_[c], y, before_[c]);
+    }
+  }
+
+ private:
+  LODE_DEVICE float* stream(int c) const {
+    return element(to_.residual, row_ * to_.streams + c, to_.width, column_);
+  }
+
+  const Deposit& to_;
+  int row_, column_;
+  Floats4 gains_ = {{1, 1, 1, 1}};
+  Floats4 before_ = {};
+};
+
+}  // namespace lode::gpu

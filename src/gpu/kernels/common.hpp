@@ -1,0 +1,128 @@
+// Plain data that the host and all kernels share. A kernel takes one struct of arguments, which
+// bears its name and starts with a Stage.
+#pragma once
+
+#include "base/portable.hpp"
+#include "formats/weight_type.hpp"
+#include "ops/batch.hpp"
+#include "ops/rounding.hpp"
+
+namespace lode::gpu {
+
+inline constexpr int kLanes = 32;
+/// A tensor-core tile is this many rows of weights by this many rows of input.
+inline constexpr int kTileRows = 16;
+inline constexpr int kTileInputs = 8;
+inline constexpr int kMaxStreams = 4;
+
+/// Values that are loaded and stored with one instruction.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Pack {
+  T values[Count];
+
+  LODE_SHARED T& operator[](int i) { return values[i]; }
+  LODE_SHARED const T& operator[](int i) const { return values[i]; }
+};
+using Words2 = Pack<uint32_t, 2>;
+using Words4 = Pack<uint32_t, 4>;
+using Ints4 = Pack<int, 4>;
+using Floats2 = Pack<float, 2>;
+using Floats4 = Pack<float, 4>;
+
+struct Extent {
+  int x = 1, y = 1, z = 1;
+};
+
+struct ByteRange {
+  const uint8_t* data = nullptr;
+  size_t bytes = 0;
+};
+
+/// Weights that a kernel brings into the L2 cache for later ones, in a share for each block.
+struct Prefetch {
+  const uint8_t* data;
+  uint32_t bytes, share;
+};
+
+/// What the queue adds to every kernel's arguments.
+struct Stage {
+  static constexpr int kPrefetches = 6;
+
+  uint64_t* stamp;  // where to note the time at which the kernel's inputs were ready, or null
+  int prefetches;
+  Prefetch prefetch[kPrefetches];
+};
+
+struct alignas(16) Row {
+  Token token;
+  Token next;  // see Ops::join
+  int slot, position;
+  int span;
+  int before, after;  // rows of the same span
+};
+
+struct alignas(16) SpanEntry {
+  int slot, start, count;
+  int first_row;
+  int pending;  // rows of the slot's last decode window that turned out to be final
+  Sampler sampler;
+};
+
+/// 32 values of a product's input, rounded to int8.
+struct alignas(16) CodeGroup {
+  int8_t codes[kGroup];
+  struct alignas(16) Summary {
+    float scale;
+    int sum;      // of the codes
+    float total;  // scale · sum
+    int low_sum;  // of the first 16 codes
+  } summary;
+};
+
+/// 32 values of a product's input, each the sum of two bfloat16 numbers: float32's range, with 16
+/// significant bits.
+struct alignas(16) SplitGroup {
+  uint16_t high[kGroup], low[kGroup];
+};
+
+/// Rows of input in the forms that their products need. A form that none needs is null.
+struct Input {
+  CodeGroup* codes;
+  SplitGroup* split;
+  int groups;  // in a row
+};
+
+/// A matrix in the layout of its file.
+struct DeviceMatrix {
+  const uint8_t* data;
+  const uint32_t* grid;  // the type's lookup table
+  int grid_words;
+  int rows, groups;
+  int row_bytes;
+  int bytes_of_8_groups;
+  WeightType type;
+  bool takes_codes;  // else it takes SplitGroups
+
+  /// The size of a whole number of blocks.
+  LODE_SHARED int bytes(int group_count) const { return group_count * bytes_of_8_groups >> 3; }
+  LODE_SHARED int input_bytes(int group_count) const {
+    return group_count * static_cast<int>(takes_codes ? sizeof(CodeGroup) : sizeof(SplitGroup));
+  }
+};
+
+/// The columns of a matrix that pass through shared memory together, and their layout there. A
+/// pitch is an odd multiple of 16 bytes, which puts eight rows in eight different sets of banks.
+struct Panel {
+  int groups;
+  int weight_pitch, input_pitch;
+};
+
+/// Where a branch's output y goes: X_c += g_c y.
+struct Deposit {
+  float* residual;     // [rows, streams, width]
+  const float* gains;  // [rows, kMaxStreams], or null for 1
+  float* branch;       // [rows, width]: y itself
+  int width, streams;
+};
+
+}  // namespace lode::gpu

@@ -1,0 +1,170 @@
+// The instructions that the kernels are written in, for NVIDIA cards of compute capability 8.0 and
+// up. No other file names a CUDA built-in, so another target only has to supply these. The tests
+// do, and run the kernels on the CPU.
+#pragma once
+
+#include "gpu/kernels/common.hpp"
+
+#ifdef __CUDACC__
+
+#define LODE_DEVICE __device__ __forceinline__
+
+/// Opens the definition of the kernel that takes `Args`, with room for `blocks` on a
+/// multiprocessor.
+#define LODE_KERNEL(Args, threads, blocks)                      \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) \
+      lode_##Args(const __grid_constant__ Args args)
+
+namespace lode::gpu {
+
+LODE_DEVICE int thread() { return threadIdx.x; }
+LODE_DEVICE int threads() { return blockDim.x; }
+LODE_DEVICE Extent block() { return {int(blockIdx.x), int(blockIdx.y), int(blockIdx.z)}; }
+LODE_DEVICE Extent blocks() { return {int(gridDim.x), int(gridDim.y), int(gridDim.z)}; }
+
+LODE_DEVICE uint8_t* shared_bytes() {
+  extern __shared__ __align__(16) uint8_t bytes[];
+  return bytes;
+}
+
+LODE_DEVICE void sync_block() { __syncthreads(); }
+LODE_DEVICE void sync_warp() { __syncwarp(); }
+
+// Every lane of the warp takes part in these.
+template <class T>
+LODE_DEVICE T shuffle(T value, int lane) {
+  return __shfl_sync(~0U, value, lane);
+}
+template <class T>
+LODE_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(~0U, value, mask);
+}
+LODE_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0U, value); }
+LODE_DEVICE int warp_sum(int value) { return __reduce_add_sync(~0U, value); }
+
+LODE_DEVICE uint32_t atomic_add(uint32_t* sum, uint32_t value) { return atomicAdd(sum, value); }
+
+/// 2^x, to two units in the last place. Subnormal results are 0.
+LODE_DEVICE float quick_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+LODE_DEVICE void sin_cos_pi(float x, float& sine, float& cosine) { sincospif(x, &sine, &cosine); }
+
+/// Two values rounded to 16 bits, the first in the low half.
+LODE_DEVICE uint32_t pack_bf16(float low, float high) {
+  uint32_t result;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+}
+LODE_DEVICE uint32_t pack_f16(float low, float high) {
+  uint32_t result;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+}
+
+LODE_DEVICE uint64_t nanoseconds() {
+  uint64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
+  return time;
+}
+
+/// Lets the next kernel start, once every block has called this or ended.
+LODE_DEVICE void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Returns when all earlier kernels have ended, and their writes are visible.
+LODE_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Reads from the L2 cache, past whatever this multiprocessor has kept.
+LODE_DEVICE Words4 load_fresh(const void* at) {
+  const uint4 words = __ldcg(static_cast<const uint4*>(at));
+  return {{words.x, words.y, words.z, words.w}};
+}
+
+/// Asks for global memory to be brought into the L2 cache. The whole warp calls it alike. `at` and
+/// `bytes` are multiples of 16.
+LODE_DEVICE void prefetch(const uint8_t* at, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (thread() % kLanes == 0) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));
+  }
+#else
+  for (uint32_t offset = thread() % kLanes * 64; offset < bytes; offset += kLanes * 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at + offset));
+  }
+#endif
+}
+
+/// Starts to copy 16 aligned bytes from global to shared memory.
+LODE_DEVICE void copy_async(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(
+                   uint32_t(__cvta_generic_to_shared(to))),
+               "l"(from)
+               : "memory");
+}
+/// The same, for bytes that other blocks will copy too.
+LODE_DEVICE void copy_async_cached(void* to, const void* from) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(to))),
+      "l"(from)
+      : "memory");
+}
+/// Makes a batch of the copies that this thread has started.
+LODE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Waits for all of this thread's batches but the latest `Left`.
+template <int Left>
+LODE_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory");
+}
+
+/// Reads four 8×8 tiles of 16-bit values from shared memory, transposed. Lane 8 i + r names row r
+/// of tile i.
+LODE_DEVICE Words4 load_transposed(const void* row) {
+  Words4 tiles;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
+               : "r"(uint32_t(__cvta_generic_to_shared(row)))
+               : "memory");
+  return tiles;
+}
+
+// c += a b on the tensor cores, for a tile of 16 rows and 8 columns. Lane 4 g + t holds, of c,
+// columns 2t and 2t+1 of row g and then of row g+8. Each word of `a` and `b` holds the t-th piece
+// of 16 bytes along the summed axis: `a` has rows g and g+8 in turn, and `b` column g.
+
+LODE_DEVICE void mma_int8(Ints4& c, Words4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+LODE_DEVICE void mma_int8(Ints4& c, uint32_t a0, uint32_t a1, uint32_t b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+}
+LODE_DEVICE void mma_bf16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+LODE_DEVICE void mma_f16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+}  // namespace lode::gpu
+
+#endif

@@ -1,0 +1,72 @@
+#include "gpu/memory.hpp"
+
+#include <algorithm>
+
+#include "gpu/operations.hpp"
+
+namespace lode::gpu {
+namespace {
+
+size_t scratch_bytes(const Shape& shape, const Capacity& capacity) {
+  size_t most = 0;
+  for (const Path path : {Path::kPrompt, Path::kDecode}) {
+    const int rows = path == Path::kPrompt ? capacity.rows : capacity.slots * kMaxWindow;
+    for (const auto bytes : {read_scratch, delta_net_scratch, attention_scratch,
+                             feed_forward_scratch, experts_scratch, ngram_scratch, join_scratch}) {
+      most = std::max(most, bytes({shape, path, rows, capacity.context}));
+    }
+  }
+  return most;
+}
+
+RowValues take_values(Arena& arena, const Shape& shape, int rows) {
+  return {nullptr, arena.take<float>(rows, shape.residual_width()),
+          arena.take_input(rows, shape.width)};
+}
+
+AttentionCache take_cache(Arena& arena, const Shape& shape, const Capacity& capacity) {
+  const size_t entries = static_cast<size_t>(capacity.pages) * shape.attention.kv_heads * kPageSize;
+  const int page_blocks = kPageSize / std::max(shape.indexer.block_size, 1);
+  return {.keys = arena.take<uint16_t>(entries, shape.attention.head_size),
+          .values = arena.take<uint16_t>(entries, shape.attention.head_size),
+          .value_exponents = arena.take<float>(entries),
+          .block_keys = arena.take<uint16_t>(capacity.pages, page_blocks, shape.indexer.head_size),
+          .raw_keys = arena.take<float>(capacity.slots, kHistory, shape.indexer.head_size)};
+}
+
+}  // namespace
+
+size_t BatchTables::bytes(const Shape& shape, const Capacity& capacity) {
+  const size_t ngram_row = shape.ngram.heads != 0 ? sizeof(float) * shape.width : 0;
+  Arena arena;
+  const BatchTables tables(arena, capacity.rows, capacity.slots, ngram_row * capacity.rows);
+  return arena.used();
+}
+
+Memory::Memory(const Shape& shape, const Capacity& capacity, Arena& arena)
+    : slot_pages(ceil_div(capacity.context + 2 * kMaxWindow, kPageSize)),
+      pages(arena.take<int>(capacity.slots, slot_pages)),
+      ngram_history(arena.take<float>(shape.ngram.heads != 0 ? capacity.slots : 0, kHistory,
+                                      shape.residual_width())),
+      tables(arena.take<uint8_t>(BatchTables::bytes(shape, capacity))),
+      all(take_values(arena, shape, capacity.rows)),
+      last(take_values(arena, shape, capacity.slots)),
+      gains(arena.take<float>(capacity.rows, kMaxStreams)),
+      branch(arena.take<float>(capacity.rows, shape.width)),
+      choices(arena.take<Choice>(capacity.rows, shape.experts.used + 1)),
+      sampled_rows(std::min(capacity.logit_rows, capacity.slots * kMaxWindow)),
+      logits(arena.take<float>(capacity.logit_rows, shape.vocabulary)),
+      adjusted(arena.take<float>(sampled_rows, shape.vocabulary)),
+      slices(arena.take<Slice>(sampled_rows, ceil_div(shape.vocabulary, Slice::kTokens))),
+      scratch(arena.take<uint8_t>(scratch_bytes(shape, capacity))),
+      frequencies(arena.take<float>(shape.attention.rope_size / 2)),
+      stamps(arena.take<uint64_t>(kMostStamps)) {
+  last.rows = arena.take<Row>(capacity.slots);
+  for (int i = 0; i < shape.attention.layers; ++i)
+    attention.push_back(take_cache(arena, shape, capacity));
+  for (int i = 0; i < shape.delta_net.layers; ++i) {
+    delta_net.push_back(arena.take<DeltaNet::State>(capacity.slots, shape.delta_net.value_heads));
+  }
+}
+
+}  // namespace lode::gpu

@@ -1,0 +1,76 @@
+// Everything but weights that a backend keeps on the card.
+#pragma once
+
+#include <vector>
+
+#include "gpu/arena.hpp"
+#include "gpu/kernels/delta_net.hpp"
+#include "gpu/kernels/experts.hpp"
+#include "gpu/kernels/sampling.hpp"
+#include "ops/shape.hpp"
+
+namespace lode::gpu {
+
+/// What Ops keeps for each row between operations.
+struct RowValues {
+  Row* rows;
+  float* residual;
+  Input x;
+};
+
+/// The fields are those of AttentionLayer.
+struct AttentionCache {
+  uint16_t* keys;
+  uint16_t* values;
+  float* value_exponents;
+  uint16_t* block_keys;
+  float* raw_keys;
+};
+
+/// Where the parts of a Batch lie, in host memory and again on the card.
+struct BatchTables {
+  BatchTables(Arena& arena, int row_count, int span_count, size_t ngram_bytes)
+      : rows(arena.take<Row>(row_count)),
+        spans(arena.take<SpanEntry>(span_count)),
+        adjustments(arena.take<AdjustmentList>(row_count)),
+        ngram_rows(arena.take<std::byte>(ngram_bytes)) {}
+
+  /// The most that they can take.
+  static size_t bytes(const Shape& shape, const Capacity& capacity);
+
+  Row* rows;
+  SpanEntry* spans;
+  AdjustmentList* adjustments;
+  std::byte* ngram_rows;
+};
+
+struct Memory {
+  static constexpr int kMostStamps = 1 << 14;
+
+  Memory(const Shape& shape, const Capacity& capacity, Arena& arena);
+
+  // The state of the sequences.
+  int slot_pages;
+  int* pages;  // [slots, slot_pages]
+  std::vector<AttentionCache> attention;
+  std::vector<DeltaNet::State*> delta_net;
+  float* ngram_history;
+
+  // The values of a pass.
+  uint8_t* tables;
+  RowValues all;
+  RowValues last;  // one row for each span
+  float* gains;
+  float* branch;
+  Choice* choices;
+  int sampled_rows;  // the most
+  float* logits;
+  float* adjusted;
+  Slice* slices;
+  uint8_t* scratch;  // for one operation at a time
+
+  float* frequencies;  // of rope
+  uint64_t* stamps;
+};
+
+}  // namespace lode::gpu

@@ -1,0 +1,60 @@
+// Collects the kernels of a pass, so that each can be told about the ones that follow.
+#pragma once
+
+#include "gpu/driver.hpp"
+
+namespace lode::gpu {
+
+/// A kernel's geometry, and what it reads.
+struct Work {
+  std::string_view stage;  // its name in a profile
+  Extent grid;
+  int threads = 0;
+  size_t shared_bytes = 0;
+  std::vector<ByteRange> weights{};  // those that are known in advance
+  size_t expert_bytes = 0;           // and those that are not
+};
+
+class Queue {
+ public:
+  template <class Arguments>
+  void add(const Arguments& arguments, Work work) {
+    static_assert(std::is_same_v<decltype(arguments.stage), Stage>);
+    const auto bytes = std::as_bytes(std::span(&arguments, 1));
+    launches_.push_back({name_of<Arguments>(),
+                         work.grid,
+                         work.threads,
+                         static_cast<int>(work.shared_bytes),
+                         {bytes.begin(), bytes.end()}});
+    work_.push_back(std::move(work));
+  }
+
+  std::span<const Launch> launches() const { return launches_; }
+  std::span<const Work> work() const { return work_; }
+
+  /// Has kernels prefetch the weights of later ones, so that memory stays busy while they wait for
+  /// each other.
+  void plan_prefetches(const Card& card);
+  /// Has kernel i note in `stamps[i]` when its inputs were ready.
+  void request_stamps(uint64_t* stamps);
+  void clear();
+
+ private:
+  /// A kernel bears the name of its arguments' type, which the compiler spells out here.
+  template <class Arguments>
+  static std::string_view name_of() {
+    constexpr std::string_view kSignature = __PRETTY_FUNCTION__;
+    constexpr std::string_view kBefore = "Arguments = lode::gpu::";
+    constexpr std::string_view kRest = kSignature.substr(kSignature.find(kBefore) + kBefore.size());
+    return kRest.substr(0, kRest.find_first_of(";]"));
+  }
+
+  Stage& stage(size_t index) {
+    return *reinterpret_cast<Stage*>(launches_[index].arguments.data());
+  }
+
+  std::vector<Launch> launches_;
+  std::vector<Work> work_;
+};
+
+}  // namespace lode::gpu

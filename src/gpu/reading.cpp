@@ -1,0 +1,124 @@
+#include "gpu/kernels/reading.hpp"
+
+#include <algorithm>
+
+#include "gpu/knob.hpp"
+#include "gpu/products.hpp"
+#include "gpu/tiling.hpp"
+
+namespace lode::gpu {
+namespace {
+
+struct Scratch {
+  Scratch(const Load& load, Arena& arena) {
+    const Shape& shape = load.shape;
+    if (shape.low_rank == 0) return;
+    if (load.decodes()) {
+      sums = arena.take<float>(load.rows, HyperSums::kMaxSlices, shape.low_rank + 2 * kMaxStreams);
+      return;
+    }
+    normalised = arena.take_either_input(load.rows, shape.residual_width());
+    sums = arena.take<float>(load.rows, shape.low_rank + kMaxStreams);
+    low = arena.take_either_input(load.rows, shape.low_rank);
+    mix = arena.take<float>(load.rows, shape.residual_width());
+    normalised.codes = low.codes = nullptr;
+  }
+
+  float* sums = nullptr;
+  Input normalised{}, low{};
+  float* mix = nullptr;
+};
+
+struct Hyper {
+  Hyper(const Pass& pass, const ReadWeights& weights)
+      : norm(weights.norm),
+        down(pass.store.describe(weights.down, Use::kPrecise)),
+        inject(pass.store.describe(weights.inject, Use::kPrecise)),
+        up(pass.store.describe(weights.up, Use::kPrecise)),
+        gains(weights.inject ? pass.memory.gains : nullptr) {}
+
+  Vector norm;
+  DeviceMatrix down, inject, up;
+  float* gains;
+};
+
+void normalise(const Pass& pass, Vector norm, const Input& out) {
+  const Shape& shape = pass.shape;
+  const int each = pass.decodes() ? 2 : Normalise::kPerThread;
+  pass.queue.add(Normalise{{}, pass.values.residual, norm.data(), out, shape.width, shape.epsilon},
+                 {.stage = "norm",
+                  .grid = {shape.streams, pass.rows},
+                  .threads = std::min(round_up(ceil_div(shape.width, each), kLanes), 1024),
+                  .shared_bytes = sizeof(float) * kLanes,
+                  .weights = {range_of(norm)}});
+}
+
+void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
+  constexpr int kSliceWarps = 10;
+  const Shape& shape = pass.shape;
+  const int row_tiles = ceil_div(pass.rows, kTileInputs);
+  const int inputs = std::min(pass.rows, kTileInputs);
+  const int stream_warps = ceil_div(shape.width / kGroup, HyperDown::kWarpGroups);
+  const int stream_slices = ceil_div(stream_warps, knob("K_SLICE", kSliceWarps));
+  const HyperSums sums = {pass.values.residual, hyper.norm.data(), pass.rows,     shape.width,
+                          shape.streams,        shape.low_rank,    stream_slices, scratch.sums};
+
+  const auto factor = [&](const DeviceMatrix& matrix) {
+    if (matrix.rows == 0) return Factor{};
+    return Factor{matrix, panel_of(matrix, HyperDown::kWarpGroups), HyperDown::kWarpGroups};
+  };
+  HyperDown down = {{}, sums, factor(hyper.down), factor(hyper.inject), 0};
+  down.warp_bytes = std::max(warp_bytes(down.down, inputs), warp_bytes(down.inject, inputs));
+  const int warps = ceil_div(stream_warps, stream_slices);
+  pass.queue.add(down,
+                 {.stage = "hyper-connection down",
+                  .grid = {row_tiles, shape.low_rank / kTileRows + (hyper.gains != nullptr ? 1 : 0),
+                           sums.slices()},
+                  .threads = warps * kLanes,
+                  .shared_bytes = static_cast<size_t>(warps * down.warp_bytes),
+                  .weights = {range_of(hyper.norm), range_of(hyper.inject), range_of(hyper.down)}});
+
+  const int tiles = 2 * shape.streams;
+  const int input_pitch = pitch_for(hyper.up.input_bytes(hyper.up.groups));
+  const Factor up =
+      share_columns(hyper.up, 1, 0, (pass.card.shared_bytes - inputs * input_pitch) / tiles);
+  pass.queue.add(
+      HyperUp{
+          {}, sums, up, warp_bytes(up, 0), input_pitch, shape.epsilon, pass.values.x, hyper.gains},
+      {.stage = "hyper-connection up",
+       .grid = {row_tiles, shape.width / kGroup},
+       .threads = HyperUp::kThreads,
+       .shared_bytes = static_cast<size_t>(tiles * warp_bytes(up, 0) + inputs * input_pitch),
+       .weights = {range_of(hyper.up)}});
+}
+
+void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
+  constexpr int kThreads = 256;
+  const Shape& shape = pass.shape;
+  normalise(pass, hyper.norm, scratch.normalised);
+  multiply(pass, {"hyper-connection down",
+                  {hyper.down, hyper.inject},
+                  scratch.normalised,
+                  pass.rows,
+                  scratch.sums,
+                  shape.low_rank + kMaxStreams});
+  pass.queue.add(
+      HyperActivate{{}, scratch.sums, shape.low_rank, shape.streams, scratch.low, hyper.gains},
+      {"hyper-connection up", {pass.rows}, std::min(shape.low_rank, 1024)});
+  multiply(pass, {"hyper-connection up", {hyper.up}, scratch.low, pass.rows, scratch.mix});
+  pass.queue.add(
+      HyperMix{{}, scratch.mix, scratch.normalised, shape.width, shape.streams, pass.values.x},
+      {"hyper-connection mix", {ceil_div(shape.width, kThreads), pass.rows}, kThreads});
+}
+
+}  // namespace
+
+size_t read_scratch(const Load& load) { return measure<Scratch>(load); }
+
+void read(const Pass& pass, const ReadWeights& weights) {
+  if (!weights.down) return normalise(pass, weights.norm, pass.values.x);
+  Arena arena = pass.scratch();
+  (pass.decodes() ? read_decode : read_prompt)(pass, Hyper(pass, weights), Scratch(pass, arena));
+}
+
+}  // namespace lode::gpu

@@ -1,0 +1,54 @@
+// Weights in the card's memory. They keep the layout of their file.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "base/thread_pool.hpp"
+#include "gpu/driver.hpp"
+#include "ops/backend.hpp"
+
+namespace lode::gpu {
+
+class WeightStore {
+ public:
+  explicit WeightStore(Driver& driver);
+
+  /// What `adopt` takes for a matrix.
+  static size_t bytes_for(const Matrix& weights, Use use);
+  /// What a store takes beyond that, at most.
+  static size_t overhead_bytes();
+
+  // As in Backend. An adopted stack's `data` is a table of its matrices' addresses.
+  Matrix adopt(const Matrix& weights, Use use);
+  MatrixStack adopt(const MatrixStack& weights);
+  Vector adopt(Vector values);
+
+  /// Frees what only loading needs.
+  void finish_loading();
+
+  /// An adopted matrix as kernels see it.
+  DeviceMatrix describe(const Matrix& weights, Use use = Use::kProduct) const;
+
+ private:
+  /// What lets several threads feed the copy engine: one buffer fills while the other is sent.
+  struct Staging {
+    explicit Staging(Driver& driver);
+
+    ThreadPool threads;
+    std::array<Allocation, 2> buffers;
+  };
+
+  uint8_t* allocate(size_t bytes);
+  void upload(uint8_t* to, const std::byte* from, size_t bytes);
+  const std::byte* copy(std::span<const std::byte> bytes);
+  void place(uint8_t* to, const Matrix& weights, WeightType type);
+
+  Driver& driver_;
+  std::vector<Allocation> allocations_;
+  std::vector<std::span<uint8_t>> gaps_;              // the unused ends of the allocations
+  std::map<const uint32_t*, const uint32_t*> grids_;  // from the host's copy to the card's
+  std::unique_ptr<Staging> staging_;
+};
+
+}  // namespace lode::gpu

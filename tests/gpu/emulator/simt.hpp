@@ -1,0 +1,70 @@
+// The instructions of gpu/kernels/simt.cuh, for the emulator. The build puts this ahead of each
+// kernel's source.
+#pragma once
+
+#include <cmath>
+
+#include "gpu/emulator/machine.hpp"
+
+#define LODE_DEVICE inline
+
+#define LODE_KERNEL(Args, threads, blocks)                                              \
+  static void run_##Args(const Args& args);                                             \
+  static const bool kHas##Args = emulator::register_kernel(                             \
+      #Args, threads,                                                                   \
+      [](const void* arguments) { run_##Args(*static_cast<const Args*>(arguments)); }); \
+  static void run_##Args(const Args& args)
+
+namespace lode::gpu {
+
+inline int thread() { return emulator::current->index; }
+inline int threads() { return emulator::current->count; }
+inline Extent block() { return emulator::current->block; }
+inline Extent blocks() { return emulator::current->grid; }
+inline uint8_t* shared_bytes() { return emulator::current->shared; }
+
+inline void sync_block() { emulator::wait_for_block(); }
+inline void sync_warp() { emulator::wait_for_warp(); }
+
+template <class T>
+T shuffle(T value, int lane) {
+  return bits_as<T>(emulator::exchange({bits_as<uint32_t>(value)})[lane % kLanes][0]);
+}
+template <class T>
+T shuffle_xor(T value, int mask) {
+  return shuffle(value, thread() ^ mask);
+}
+uint32_t warp_max(uint32_t value);
+int warp_sum(int value);
+
+inline uint32_t atomic_add(uint32_t* sum, uint32_t value) { return (*sum += value) - value; }
+
+inline float quick_exp2(float x) { return std::exp2(x); }
+void sin_cos_pi(float x, float& sine, float& cosine);
+uint32_t pack_bf16(float low, float high);
+uint32_t pack_f16(float low, float high);
+uint64_t nanoseconds();
+
+inline void allow_next_kernel() {}
+inline void await_earlier_kernels() {}
+inline Words4 load_fresh(const void* at) { return *static_cast<const Words4*>(at); }
+void prefetch(const uint8_t* at, uint32_t bytes);
+
+void copy_async(void* to, const void* from);
+inline void copy_async_cached(void* to, const void* from) { copy_async(to, from); }
+inline void commit_copies() { ++emulator::current->batches; }
+void land_copies(int left);
+template <int Left>
+void await_copies() {
+  land_copies(Left);
+}
+
+Words4 load_transposed(const void* row);
+void mma_int8(Ints4& c, Words4 a, uint32_t b0, uint32_t b1);
+inline void mma_int8(Ints4& c, uint32_t a0, uint32_t a1, uint32_t b) {
+  mma_int8(c, {{a0, a1, 0, 0}}, b, 0);
+}
+void mma_bf16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1);
+void mma_f16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1);
+
+}  // namespace lode::gpu
