@@ -96,7 +96,7 @@ bool read_tool_choice(const Field& choice) {
 
 std::string read_arguments(const Field& arguments) {
   if (arguments.is_object()) return dump_json(arguments.object());
-  const std::string text = arguments.text_or("");
+  std::string text = arguments.text_or("");
   if (text.empty()) return "{}";
   try {
     if (parse_json(text, "arguments").is_object()) return text;

@@ -233,6 +233,14 @@ def test_a_full_queue_is_a_429(slow):
     wait_for_requests(slow, 0)
 
 
+def test_too_many_connections_are_a_503(start):
+    url = start(GREETER)
+    with ExitStack() as stack:
+        for _ in range(512):
+            stack.enter_context(closing(connect(url))).connect()
+        assert ask(url, "/health").status == 503
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_the_server_cleanly(lode, tmp_path_factory, number):
     command = [lode, "serve", write_parrot(tmp_path_factory, SLOW), "--port", "0", "--threads", "1"]

@@ -137,6 +137,18 @@ def test_prompts_equal_those_of_jinja2(model):
     assert rendered > 150
 
 
+def test_a_long_tool_loop_is_within_the_limits(model):
+    url, template = model
+    call = {"type": "function", "function": {"name": "f", "arguments": {"a": "b" * 200}}}
+    step = [
+        {"role": "assistant", "content": "Next.", "tool_calls": [call]},
+        {"role": "tool", "content": "a line of output\n" * 50},
+    ]
+    request = {"messages": [{"role": "user", "content": "Go"}, *step * 3000]}
+    expected = template.render(request, add_generation_prompt=True)
+    assert ask(url, "/apply-template", request).json["prompt"] == expected
+
+
 def test_plain_text_tokenizes_as_the_whole_prompt_does(model):
     url, _ = model
     draw = random.Random(2)

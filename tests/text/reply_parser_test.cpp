@@ -1,5 +1,6 @@
 #include "text/reply_parser.hpp"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <array>
@@ -115,8 +116,8 @@ TEST(ReplyParser, TypesValuesByTheSchema) {
       {"note", "None", "null"},     {"note", "12", R"("12")"},   {"note", R"("a")", R"("\"a\"")"},
       {"loop", "1.5", "1.5"},       {"other", "a b", R"("a b")"}};
   for (const auto& [key, value, json] : cases) {
-    EXPECT_EQ(parse(kPlain, kOpen + parameter(key, value) + kClose),
-              "call[shell] json[{\"" + key + "\":" + json + "}] ");
+    EXPECT_EQ(parse(kPlain, fmt::format("{}{}{}", kOpen, parameter(key, value), kClose)),
+              fmt::format(R"(call[shell] json[{{"{}":{}}}] )", key, json));
   }
 }
 

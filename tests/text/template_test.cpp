@@ -30,9 +30,9 @@ jinja::Variables variables_of(const Json& object) {
 /// With brackets round each foreign range.
 std::string show(const MarkedText& text) {
   std::string shown = text.str();
-  const auto ranges = text.foreign_ranges();
-  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
-    shown.insert(range->end, "»").insert(range->begin, "«");
+  for (size_t i = text.foreign_ranges().size(); i-- > 0;) {
+    const MarkedText::Range range = text.foreign_ranges()[i];
+    shown.insert(range.end, "»").insert(range.begin, "«");
   }
   return shown;
 }
@@ -52,7 +52,8 @@ TEST(Jinja, RendersWhatJinja2Does) {
     if (one[1].is_null()) {
       EXPECT_THROW(Template(source).render(variables), InputError);
     } else {
-      EXPECT_NO_THROW(EXPECT_EQ(Template(source).render(variables).str(), one[1]));
+      EXPECT_NO_THROW(
+          EXPECT_EQ(Template(source).render(variables).str(), one[1].get<std::string>()));
     }
   }
 }
