@@ -20,6 +20,7 @@ class CpuBackend final : public host::HostBackend {
 
   using HostBackend::adopt;
   Matrix adopt(const Matrix& weights, Use use) override { return weights_.adopt(weights, use); }
+  StateMap state_map() override;
 
  private:
   void multiply(const Matrix& weights, Rows in, Rows out) override;

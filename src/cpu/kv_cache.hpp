@@ -30,6 +30,8 @@ class KvCache {
 
   void attend(const Request& request);
 
+  void add_to(StateMap& map) const;
+
  private:
   /// The queries that some consecutive rows of a span put to one KV head.
   struct Tile {

@@ -7,6 +7,7 @@
 #include "gpu/batch_writer.hpp"
 #include "gpu/kernels/rows.hpp"
 #include "gpu/recorder.hpp"
+#include "gpu/state_map.hpp"
 #include "ops/host/rope.hpp"
 
 namespace lode::gpu {
@@ -74,6 +75,8 @@ class GpuBackend final : public Backend {
   void copy_logits(std::span<float> out) override {
     driver_.download(out.data(), memory_.logits, out.size_bytes());
   }
+
+  StateMap state_map() override { return map_state(driver_, shape_, memory_, writer_); }
 
   std::vector<float> probe(Probe what) override {
     flush();

@@ -15,6 +15,7 @@ class BatchWriter {
   void write(const Batch& batch);
 
   const uint8_t* tables() const { return tables_.get(); }
+  int& window_start(int slot) { return slots_[slot].window_start; }
 
  private:
   struct Slot {

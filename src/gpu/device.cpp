@@ -63,6 +63,10 @@ class DriverGpu final : public Gpu {
     return WeightStore::bytes_for(weights, use);
   }
 
+  std::shared_ptr<void> allocate_host(size_t bytes) override {
+    return driver_->allocate_host(bytes);
+  }
+
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {
     check_shape(shape);
     return open_backend(*driver_, shape, capacity);

@@ -43,6 +43,8 @@ class Runner {
   Sequence& sequence(int slot) { return sequences_[slot]; }
   /// Gives a slot a new sequence, of which nothing has been read.
   Sequence& restart(int slot, std::span<const Token> tokens = {});
+  /// Gives a slot's sequence the pages for this many positions.
+  void cover(int slot, int positions) { pages_.cover(sequences_[slot].pages, positions); }
 
   /// The rows of the next prompt pass over a sequence's unread tokens.
   int prompt_rows(const Sequence& sequence) const;

@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "base/memory.hpp"
 #include "ops/batch.hpp"
 #include "ops/operands.hpp"
 #include "ops/shape.hpp"
+#include "ops/state_map.hpp"
 
 namespace lode {
 
@@ -107,6 +109,9 @@ class Backend {
   /// Copies the leading rows of the last `head`, unadjusted: [rows, V].
   virtual void copy_logits(std::span<float> out) = 0;
 
+  /// Saves and loads sequences between runs, for as long as the backend lives.
+  virtual StateMap state_map() = 0;
+
   virtual std::vector<float> probe(Probe what) = 0;
   /// Replaces X, so that two backends can be compared layer by layer on the same input.
   virtual void set_residual(std::span<const float> values) = 0;
@@ -135,6 +140,12 @@ class Device {
   /// The same for one matrix of a stack.
   virtual size_t expert_bytes(const Matrix& weights) const {
     return weight_bytes(weights, Use::kProduct);
+  }
+
+  /// Host memory that a StateMap copies to and from at full speed. It must not outlive the device.
+  virtual std::shared_ptr<void> allocate_host(size_t bytes) {
+    const auto pages = std::make_shared<Pages>(bytes);
+    return {pages, pages->data()};
   }
 
   virtual std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) = 0;

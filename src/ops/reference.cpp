@@ -32,6 +32,12 @@ class Reference final : public HostBackend {
   using HostBackend::adopt;
   Matrix adopt(const Matrix& weights, Use /*use*/) override { return weights; }
 
+  StateMap state_map() override {
+    StateMap map = shared_state("reference 1, float32 KV");
+    map.pages.add(kv_.data(), kv_bytes(shape_.attention, {.pages = 1}));
+    return map;
+  }
+
  private:
   void multiply(const Matrix& weights, Rows in, Rows out) override {
     constexpr int kRowsPerTask = 16;

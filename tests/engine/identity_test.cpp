@@ -4,6 +4,7 @@
 #include "engine/on_device.hpp"
 #include "engine/scheduler.hpp"
 #include "model/logits.hpp"
+#include "support/moved_state.hpp"
 #include "support/random.hpp"
 
 namespace lode::test {
@@ -67,6 +68,10 @@ TEST_P(Identity, LogitsAreTheSameBytesForEveryPromptPass) {
   Runner whole(model, *device, logit_demand(tokens.size(), /*pass_rows=*/192));
   Runner pieces(model, *device, logit_demand(tokens.size(), /*pass_rows=*/64));
   EXPECT_TRUE(same_bytes(all_logits(whole, tokens), all_logits(pieces, tokens)));
+}
+
+TEST_P(Identity, LogitsAreTheSameBytesAfterTheStateHasMoved) {
+  expect_moved_state_to_resume(Model(write_model(), ""), *device, kPageSize + 37);
 }
 
 TEST_P(Identity, IdsAreTheSameHoweverTheyAreDraftedAndBatched) {

@@ -29,6 +29,8 @@ class DeltaState {
   void advance(int layer, const Pass& pass, Rows inputs, Rows out, Recurrence recur,
                ThreadPool& pool);
 
+  void add_to(StateMap& map);
+
  private:
   /// S has taken the positions before `applied`, and the inputs from there to `seen` are kept.
   struct Progress {

@@ -19,6 +19,8 @@ class History {
   /// Remembers each span's last rows, after the last call of `at` for this layer.
   void save(int layer, const Pass& pass, Rows fresh);
 
+  void add_to(StateMap& map) const;
+
  private:
   std::span<float> cell(int layer, int slot, int position) const;
 

@@ -44,6 +44,8 @@ class HostBackend : public Backend, protected Ops {
   virtual void multiply(const Matrix& weights, Rows in, Rows out) = 0;
   virtual void look_up(const Matrix& table, Token token, std::span<float> out) const = 0;
 
+  /// All state but the KV cache.
+  StateMap shared_state(std::string format);
   /// X_c += g_c y, for one row.
   void add_branch(int row);
   /// J for each row, valid until the next call. Takes scratch rows.

@@ -35,6 +35,8 @@ class Indexer {
   void narrow(const IndexerWeights& weights, int layer, const Pass& pass, Rows queries, Rows keys,
               std::span<Selection> selections, ThreadPool& pool);
 
+  void add_to(StateMap& map) const;
+
  private:
   std::span<float> block_key(int layer, const PlacedSpan& span, int block) const;
   void place(std::span<float> heads, Vector norm, int position) const;
