@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/environment.hpp"
 #include "cli/settings.hpp"
 #include "engine/engine.hpp"
 #include "hub/store.hpp"
@@ -8,6 +9,8 @@
 
 namespace lode::cli {
 namespace {
+
+constexpr int kMostMib = 1 << 30;
 
 struct Serve {
   ModelSettings model;
@@ -19,6 +22,11 @@ struct Serve {
       if (server.api_keys.empty() && key != nullptr && *key != '\0') server.api_keys = {key};
     }
     check_server_options(server);
+
+    CacheOptions& cache = model.engine.cache;
+    if (cache.folder.empty() && cache.disk_mib > 0 && cache.ram_mib != 0) {
+      cache.folder = user_folder("XDG_CACHE_HOME", ".cache");
+    }
 
     const std::filesystem::path path = model.path();
     Engine engine(path, model.engine);
@@ -34,6 +42,9 @@ struct Serve {
 Command serve_command() {
   const auto self = std::make_shared<Serve>();
   ServerOptions& server = self->server;
+  EngineOptions& engine = self->model.engine;
+  engine.parallel = 0;
+  engine.cache.ram_mib.reset();
   return {
       .name = "serve",
       .summary =
@@ -54,9 +65,25 @@ Command serve_command() {
                    server.cors_origins),
             option("--alias", "NAME", "The model's name for clients (default: its own)",
                    server.model_name),
-            parallel_option("Requests that are decoded together; others wait (default: 1)",
-                            self->model.engine.parallel)},
-           engine_options(self->model.engine)}),
+            parallel_option("Requests that are decoded together; others wait (default: up to 8, as "
+                            "memory allows)",
+                            engine.parallel),
+            number("--idle-unload", "S",
+                   "Free the device after S seconds without a request; the next one loads the "
+                   "model again (default: never)",
+                   engine.idle_unload, 0),
+            option(
+                "--cache-dir", "DIR",
+                "Where conversations are saved (default: $XDG_CACHE_HOME/lode, or ~/.cache/lode)",
+                engine.cache.folder),
+            number("--disk-cache-mib", "N",
+                   "Disk space for conversations; 0 saves none (default: 32768)",
+                   engine.cache.disk_mib, 0, kMostMib),
+            number("--conversation-cache-mib", "N",
+                   "RAM for conversations; 0 turns the whole cache off (default: half of the spare "
+                   "RAM, up to 8192)",
+                   engine.cache.ram_mib, 0, kMostMib)},
+           engine_options(engine)}),
       .run = [self] { self->run(); }};
 }
 

@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "engine/loading.hpp"
 #include "engine/request_check.hpp"
-#include "engine/scheduler.hpp"
+#include "engine/residence.hpp"
 #include "text/chat_template.hpp"
 #include "text/tokenizer.hpp"
 
@@ -53,19 +53,8 @@ struct Engine::Parts {
         stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
         sampling(file_sampling(model.file().metadata())),
         device(open_device(options.device, options.threads)),
-        demand{.context = options.max_context, .slots = options.parallel, .rows = options.prefill},
-        drafting(options.drafting) {
-    demand.context = model.plan(*device, demand).context;
-  }
-
-  Scheduler& loaded() {
-    const std::scoped_lock lock(loading);
-    if (!scheduler) {
-      runner = load_model(model, *device, demand);
-      scheduler.emplace(*runner, drafting);
-    }
-    return *scheduler;
-  }
+        residence(model, *device, options,
+                  tokenizer.find_added("<|im_start|>").value_or(kNoToken)) {}
 
   Model model;
   std::string name;
@@ -74,12 +63,7 @@ struct Engine::Parts {
   std::vector<Token> stop_tokens;
   Sampling sampling;
   std::unique_ptr<Device> device;
-  Demand demand;
-  DraftOptions drafting;
-
-  std::mutex loading;  // guards the next two
-  std::unique_ptr<Runner> runner;
-  std::optional<Scheduler> scheduler;
+  Residence residence;
 };
 
 Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
@@ -87,7 +71,11 @@ Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
 
 Engine::~Engine() = default;
 
-void Engine::load() { parts_->loaded(); }
+void Engine::load() { parts_->residence.use(); }
+
+bool Engine::unload() { return parts_->residence.unload(); }
+
+bool Engine::loaded() const { return parts_->residence.loaded(); }
 
 void Engine::check(const Request& request) const {
   check_request(request, model(), context_size());
@@ -95,14 +83,14 @@ void Engine::check(const Request& request) const {
 
 Completion Engine::generate(const Request& request, const Listener& listener) {
   check(request);
-  return parts_->loaded().generate(request, listener);
+  return parts_->residence.use()->generate(request, listener);
 }
 
 const std::string& Engine::model_name() const { return parts_->name; }
 
-int Engine::context_size() const { return parts_->demand.context; }
+int Engine::context_size() const { return parts_->residence.demand().context; }
 
-int Engine::parallel() const { return parts_->demand.slots; }
+int Engine::parallel() const { return parts_->residence.demand().slots; }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 
@@ -128,8 +116,8 @@ const Model& Engine::model() const { return parts_->model; }
 
 const Device& Engine::device() const { return *parts_->device; }
 
-void Engine::start_profile() { parts_->loaded().start_profile(); }
+void Engine::start_profile() { parts_->residence.use()->start_profile(); }
 
-Profile Engine::finish_profile() { return parts_->loaded().finish_profile(); }
+Profile Engine::finish_profile() { return parts_->residence.use()->finish_profile(); }
 
 }  // namespace lode

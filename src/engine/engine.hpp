@@ -26,6 +26,10 @@ class Engine {
 
   /// Loads the weights, showing progress on standard error. Otherwise the first request does.
   void load();
+  /// Frees the device's memory, and keeps the conversations in the cache. False, and does nothing,
+  /// while a request is in progress.
+  bool unload();
+  bool loaded() const;
 
   /// Throws the InputError that `generate` would, so that a caller can refuse before it replies.
   void check(const Request& request) const;

@@ -34,4 +34,21 @@ std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Dem
   return runner;
 }
 
+CacheSetup plan_cache(const CacheOptions& options, const Device& device, const Plan& plan) {
+  const bool in_ram = dynamic_cast<const gpu::Gpu*>(&device) == nullptr;
+  const size_t free = free_ram_bytes();
+  const size_t spare = free - std::min(free, in_ram ? plan.weight_bytes + plan.working_bytes : 0);
+  const size_t bytes =
+      options.ram_mib ? static_cast<size_t>(*options.ram_mib) << 20 : cache_ram_bytes(spare);
+  if (bytes > spare) {
+    reject(
+        "the conversation cache should have {}, but the model leaves {} of RAM: lower "
+        "--conversation-cache-mib",
+        format_bytes(bytes), format_bytes(spare));
+  }
+  return {.ram_bytes = bytes,
+          .folder = options.folder,
+          .disk_bytes = static_cast<uint64_t>(options.disk_mib) << 20};
+}
+
 }  // namespace lode

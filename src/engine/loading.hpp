@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "engine/conversation_cache.hpp"
 #include "engine/options.hpp"
 #include "model/runner.hpp"
 
@@ -18,5 +19,8 @@ Model open_model(const std::filesystem::path& path, const EngineOptions& options
 
 /// Loads the model, and says in one line how the memory was divided.
 std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Demand& demand);
+
+/// The conversation cache's share of the machine. Call it before the weights are loaded.
+CacheSetup plan_cache(const CacheOptions& options, const Device& device, const Plan& plan);
 
 }  // namespace lode

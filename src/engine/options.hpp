@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
 
 namespace lode {
@@ -18,14 +20,23 @@ struct DraftOptions {
   int min_repeat = 3;
 };
 
+struct CacheOptions {
+  /// RAM for checkpoints. 0 turns the conversation cache off, and none leaves it to the plan.
+  std::optional<int> ram_mib = 0;
+  std::filesystem::path folder;  // empty: nothing goes to disk
+  int disk_mib = 32 << 10;
+};
+
 struct EngineOptions {
   DeviceKind device = DeviceKind::kAuto;
   int threads = 0;      // 0: one for each core
   int max_context = 0;  // 0: the plan chooses
-  int parallel = 1;     // requests that are decoded together
+  int parallel = 1;     // requests that are decoded together; 0: the plan chooses
   int prefill = 0;      // rows of a prompt pass; 0: the device chooses
   std::string mtp;      // the draft layer's file or folder, "off", or empty to look for one
   DraftOptions drafting;
+  CacheOptions cache;
+  int idle_unload = 0;  // seconds without a request after which the weights go; 0: never
 };
 
 }  // namespace lode

@@ -34,7 +34,7 @@ struct Request {
   Sampling sampling;
   int max_tokens = 0;  // 0, or more than there is room for, means the rest of the context
   std::vector<Token> stop_tokens;  // usually Engine::stop_tokens()
-  bool reuse_prefix = true;        // whether an earlier request's state may be continued
+  bool reuse_prefix = true;        // whether it resumes from the conversation cache, and adds to it
 };
 
 struct PromptProgress {
@@ -76,6 +76,8 @@ struct Round {
 struct Timings {
   Moment start;  // when the request's turn came
   int cached_tokens = 0;
+  /// The first token at which the prompt differs from the most similar cached one, if it does.
+  std::optional<int> differs_at;
   int prompt_tokens = 0;      // read afresh
   double prompt_seconds = 0;  // up to the first generated token
   double decode_seconds = 0;  // from there on

@@ -9,14 +9,8 @@
 namespace lode {
 namespace {
 
-/// How much of `prompt` a sequence has read already. Recurrent state cannot be cut back, so that
-/// is all it has read or nothing; and the last token must be read again to get logits.
-int reusable_prefix(const Sequence& sequence, std::span<const Token> prompt) {
-  const auto read = std::span(sequence.tokens).first(sequence.position);
-  const bool extends =
-      read.size() < prompt.size() && std::ranges::equal(read, prompt.first(read.size()));
-  return extends ? sequence.position : 0;
-}
+/// A server that is never idle still saves its conversations, a page in so many passes.
+constexpr int kPassesPerTidy = 16;
 
 /// Does one pass for `streams`. If it throws, their requests fail and the others go on.
 template <class Pass>
@@ -32,11 +26,10 @@ void attempt(std::span<Stream* const> streams, Pass pass) {
 
 }  // namespace
 
-Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting)
-    : runner_(runner), drafting_(drafting) {
+Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache)
+    : runner_(runner), drafting_(drafting), slots_(runner, cache) {
   for (int slot = 0; slot < runner.plan().capacity.slots; ++slot) {
     policies_.emplace_back(drafting, runner.weights().draft.has_value(), acceptance_);
-    free_slots_.push_back(slot);
   }
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
@@ -66,7 +59,14 @@ Profile Scheduler::finish_profile() {
 
 void Scheduler::serve(const std::stop_token& stop) {
   std::vector<Stream*> decoding;
-  while (admit(stop)) {
+  for (uint64_t passes = 1; !stop.stop_requested(); ++passes) {
+    if (streams_.empty()) {
+      await_job(stop);
+    } else if (passes % kPassesPerTidy == 0) {
+      slots_.tidy();
+    }
+    while (const std::shared_ptr<Job> job = next_job()) start(job);
+
     Stream* reading = nullptr;
     decoding.clear();
     for (Stream& stream : streams_) {
@@ -80,53 +80,60 @@ void Scheduler::serve(const std::stop_token& stop) {
     if (reading != nullptr) attempt({&reading, 1}, [&] { read_prompt(*reading); });
     retire();
   }
+  slots_.evacuate();
 }
 
-/// Waits for work, and gives the free slots to the jobs that came first. False when it should end.
-bool Scheduler::admit(const std::stop_token& stop) {
+void Scheduler::await_job(const std::stop_token& stop) {
   std::unique_lock lock(queue_mutex_);
-  if (streams_.empty()) queued_.wait(lock, stop, [&] { return !queue_.empty(); });
+  for (bool more = true; more && queue_.empty() && !stop.stop_requested(); lock.lock()) {
+    lock.unlock();
+    more = slots_.tidy();
+  }
+  queued_.wait(lock, stop, [&] { return !queue_.empty(); });
+}
+
+/// The job that came first, if there is a slot for it.
+std::shared_ptr<Job> Scheduler::next_job() {
+  const std::scoped_lock lock(queue_mutex_);
   std::erase_if(queue_, [](const std::shared_ptr<Job>& job) {
     const bool cancelled = job->cancelled();
     if (cancelled) job->finish(Finish::kCancelled, {});
     return cancelled;
   });
-  for (; !queue_.empty() && !free_slots_.empty(); queue_.pop_front()) {
-    try {
-      start(queue_.front());
-    } catch (...) {
-      queue_.front()->fail(std::current_exception());
-    }
-  }
-  return !stop.stop_requested();
+  if (queue_.empty() || !slots_.any_free()) return nullptr;
+  std::shared_ptr<Job> job = std::move(queue_.front());
+  queue_.pop_front();
+  return job;
 }
 
 void Scheduler::start(const std::shared_ptr<Job>& job) {
-  const Request& request = job->request();
-  const auto cached = [&](int slot) {
-    return request.reuse_prefix ? reusable_prefix(runner_.sequence(slot), request.prompt) : 0;
-  };
-  const auto slot = std::ranges::max_element(free_slots_, {}, cached);
-  Sequence& sequence = runner_.sequence(*slot);
-  if (cached(*slot) == 0) runner_.restart(*slot);
-  sequence.tokens = request.prompt;
-  streams_.emplace_back(job, *slot, sequence, runner_.plan().context, drafting_);
-  free_slots_.erase(slot);
+  std::optional<int> slot;
+  try {
+    Timings timings;
+    timings.start = std::chrono::steady_clock::now();
+    slot = slots_.acquire(job->request(), timings);
+    streams_.emplace_back(job, *slot, runner_.sequence(*slot), runner_.plan().context, drafting_,
+                          std::move(timings));
+  } catch (...) {
+    if (slot) slots_.release(*slot, SlotOutcome::kUnread);
+    job->fail(std::current_exception());
+  }
 }
 
 void Scheduler::retire() {
   streams_.remove_if([&](Stream& stream) {
     if (!stream.ended() && stream.cancelled()) stream.finish(Finish::kCancelled);
-    if (stream.ended()) free_slots_.push_back(stream.slot());
+    if (stream.ended()) slots_.release(stream.slot(), stream.outcome());
     return stream.ended();
   });
 }
 
 void Scheduler::read_prompt(Stream& stream) {
-  const Rows rows{stream.slot(), runner_.prompt_rows(stream.sequence())};
+  const Rows rows = slots_.prompt_rows(stream.slot());
   if (rows.count < stream.sequence().unread()) {
     run(Path::kPrompt, {&rows, 1}, reading_program(runner_.weights()), {});
     stream.advance_prompt(rows.count);
+    slots_.after_prompt_pass(rows.slot);
     return;
   }
 

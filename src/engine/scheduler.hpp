@@ -12,19 +12,22 @@
 #include "engine/draft_policy.hpp"
 #include "engine/options.hpp"
 #include "engine/profiler.hpp"
+#include "engine/slots.hpp"
 #include "engine/stream.hpp"
 #include "model/runner.hpp"
 
 namespace lode {
 
 /// One thread of its own drives the runner. It alternates between a pass over the shortest unread
-/// prompt and a round for all streams that are decoding, and sleeps when there are neither.
+/// prompt and a round for all streams that are decoding, and when there are neither it moves
+/// conversations towards the disk, or sleeps.
 ///
 /// The public functions may be called from any thread. engine.hpp describes them.
 class Scheduler {
  public:
-  /// The runner must outlive this, and be left to it.
-  Scheduler(Runner& runner, const DraftOptions& drafting);
+  /// The runner and the cache must outlive this, and be left to it. By the end of the destructor,
+  /// the cache no longer depends on the runner.
+  Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache = nullptr);
 
   Completion generate(const Request& request, const Listener& listener = {});
 
@@ -33,7 +36,8 @@ class Scheduler {
 
  private:
   void serve(const std::stop_token& stop);
-  bool admit(const std::stop_token& stop);
+  void await_job(const std::stop_token& stop);
+  std::shared_ptr<Job> next_job();
   void start(const std::shared_ptr<Job>& job);
   void retire();
 
@@ -50,7 +54,7 @@ class Scheduler {
   Acceptance acceptance_;
   std::vector<DraftPolicy> policies_;  // by the number of streams, from 1
   std::list<Stream> streams_;
-  std::deque<int> free_slots_;  // the one that has been idle longest comes first
+  Slots slots_;
 
   std::mutex queue_mutex_;
   std::condition_variable_any queued_;

@@ -4,9 +4,13 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace lode {
 namespace {
+
+/// So many equal tokens in a row mean that the state has gone bad.
+constexpr int kEndlessRun = 1024;
 
 Sampler sampler_for(const Sampling& sampling) {
   Sampler sampler{sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
@@ -29,17 +33,16 @@ Moment now() { return std::chrono::steady_clock::now(); }
 }  // namespace
 
 Stream::Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int context,
-               const DraftOptions& drafting)
+               const DraftOptions& drafting, Timings timings)
     : job_(std::move(job)),
       slot_(slot),
       sequence_(sequence),
       context_(context),
       tokens_left_(answer_limit(job_->request(), context)),
       penalties_(job_->request().sampling),
-      repeats_(drafting.window == 1 ? 0 : drafting.min_repeat) {
+      repeats_(drafting.window == 1 ? 0 : drafting.min_repeat),
+      timings_(std::move(timings)) {
   sequence.sampler = sampler_for(job_->request().sampling);
-  timings_.start = now();
-  timings_.cached_tokens = sequence.position;
 }
 
 void Stream::advance_prompt(int count) {
@@ -108,7 +111,20 @@ int Stream::emit(std::span<const Token> tokens) {
   timings_.rounds.push_back({now(), count});
   tokens_left_ -= count;
   if (stopped || tokens_left_ == 0) finish(stopped ? Finish::kStop : Finish::kLength);
+  if (!ended() && endless()) {
+    log_warning("ending an answer that repeated one token {} times", kEndlessRun);
+    finish(Finish::kLength);
+    outcome_ = SlotOutcome::kFailed;
+  }
   return stopped ? count + 1 : count;
+}
+
+/// A request without stop tokens has asked to go on whatever comes.
+bool Stream::endless() const {
+  const Request& request = job_->request();
+  const auto answer = std::span(sequence_.tokens).subspan(request.prompt.size());
+  return !request.stop_tokens.empty() && answer.size() >= kEndlessRun &&
+         std::ranges::count(answer.last(kEndlessRun), answer.back()) == kEndlessRun;
 }
 
 void Stream::finish(Finish finish) {
@@ -116,13 +132,14 @@ void Stream::finish(Finish finish) {
     timings_.decode_seconds =
         seconds_between(timings_.rounds.front().end, timings_.rounds.back().end);
   }
-  ended_ = true;
+  outcome_ = cancelled() ? SlotOutcome::kCut : SlotOutcome::kComplete;
+  if (reading()) outcome_ = SlotOutcome::kUnread;
   job_->finish(finish, timings_);
 }
 
 void Stream::fail(std::exception_ptr error) {
   sequence_.position = 0;
-  ended_ = true;
+  outcome_ = SlotOutcome::kFailed;
   job_->fail(std::move(error));
 }
 

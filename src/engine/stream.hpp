@@ -7,6 +7,7 @@
 #include "engine/job.hpp"
 #include "engine/penalties.hpp"
 #include "engine/repeat_index.hpp"
+#include "engine/slots.hpp"
 #include "model/runner.hpp"
 
 namespace lode {
@@ -16,13 +17,14 @@ class Stream {
  public:
   /// `sequence` holds the job's prompt, of which it may have read a start already.
   Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int context,
-         const DraftOptions& drafting);
+         const DraftOptions& drafting, Timings timings);
 
   int slot() const { return slot_; }
   const Sequence& sequence() const { return sequence_; }
   bool reading() const { return timings_.rounds.empty(); }
   bool cancelled() const { return job_->cancelled(); }
-  bool ended() const { return ended_; }
+  bool ended() const { return outcome_.has_value(); }
+  SlotOutcome outcome() const { return outcome_.value_or(SlotOutcome::kFailed); }
 
   /// The adjustments for the row that picks the next token.
   std::vector<Adjustment> adjustments() const { return penalties_.adjustments(); }
@@ -44,6 +46,8 @@ class Stream {
   void fail(std::exception_ptr error);
 
  private:
+  bool endless() const;
+
   std::shared_ptr<Job> job_;
   int slot_;
   Sequence& sequence_;
@@ -53,7 +57,7 @@ class Stream {
   RepeatIndex repeats_;
   Guesses guesses_;
   Timings timings_;
-  bool ended_ = false;
+  std::optional<SlotOutcome> outcome_;
 };
 
 }  // namespace lode

@@ -14,14 +14,19 @@ constexpr int kShortContext = 4096;
 /// A row of logits takes a megabyte, so passes that keep them all are short by default.
 constexpr int kLogitPassRows = 256;
 
-Capacity capacity_for(const Demand& demand, int context, int prompt_rows) {
-  const int decode_rows = demand.slots * kMaxWindow;
+/// The most slots that the plan chooses.
+constexpr int kManySlots = 8;
+
+constexpr size_t kMostCacheBytes = size_t{8} << 30;
+
+Capacity capacity_for(const Demand& demand, int slots, int context, int prompt_rows) {
+  const int decode_rows = slots * kMaxWindow;
   const int rows =
       std::max(std::min(prompt_rows, round_up(context, kPromptAlignment)), decode_rows);
   const int positions = context + kMaxWindow;
-  return {.slots = demand.slots,
+  return {.slots = slots,
           .context = positions,
-          .pages = demand.slots * ceil_div(positions, kPageSize),
+          .pages = slots * ceil_div(positions, kPageSize),
           .rows = rows,
           .logit_rows = demand.all_logits ? rows : decode_rows};
 }
@@ -46,8 +51,9 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
   const size_t spare = free_bytes - std::min(free_bytes, model.weight_bytes);
   int context = demand.context > 0 ? demand.context : model.trained_context;
   int rows = wanted_rows(demand, device);
+  int slots = std::max(demand.slots, 1);
   const auto working_bytes = [&] {
-    return device.working_bytes(model.shape, capacity_for(demand, context, rows));
+    return device.working_bytes(model.shape, capacity_for(demand, slots, context, rows));
   };
 
   // A context that nobody asked for leaves half of the spare memory to other programs.
@@ -57,20 +63,28 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
   while (demand.rows == 0 && rows > kPromptAlignment && working_bytes() > spare) {
     rows = round_up(rows / 2, kPromptAlignment);
   }
+  // Slots that nobody asked for take nothing from a lone request.
+  if (demand.slots == 0) {
+    slots = kManySlots;
+    while (slots > 1 && working_bytes() > spare / 4 * 3) --slots;
+  }
 
-  const Plan plan{context, capacity_for(demand, context, rows), model.weight_bytes,
+  const Plan plan{context, capacity_for(demand, slots, context, rows), model.weight_bytes,
                   working_bytes()};
   if (plan.weight_bytes + plan.working_bytes > free_bytes) {
     reject(
         "the model needs {} ({} of weights, and {} to work on {} x {} tokens), but {} has {} free: "
         "{}",
         format_bytes(plan.weight_bytes + plan.working_bytes), format_bytes(plan.weight_bytes),
-        format_bytes(plan.working_bytes), demand.slots, context, device.name(),
-        format_bytes(free_bytes),
+        format_bytes(plan.working_bytes), slots, context, device.name(), format_bytes(free_bytes),
         spare == 0 ? "use a smaller quantisation of it, or another --device"
                    : "lower --max-context, --parallel or --prefill");
   }
   return plan;
+}
+
+size_t cache_ram_bytes(size_t spare_ram_bytes) {
+  return std::min(spare_ram_bytes / 2, kMostCacheBytes);
 }
 
 }  // namespace lode

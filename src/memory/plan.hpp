@@ -8,7 +8,7 @@ namespace lode {
 /// What the caller wants room for. A 0 leaves the choice to the plan.
 struct Demand {
   int context = 0;          // tokens in one sequence
-  int slots = 1;            // sequences
+  int slots = 1;            // sequences, each with a whole context
   int rows = 0;             // in a prompt pass; rounded up to a multiple of kPromptAlignment
   bool all_logits = false;  // every row of a prompt pass has logits, not only the last
 };
@@ -34,5 +34,8 @@ inline constexpr int kPromptAlignment = 64;
 /// rejects, with the numbers, what does not fit.
 Plan make_plan(const Footprint& model, const Demand& demand, const Device& device,
                size_t free_bytes);
+
+/// The RAM for the conversation cache, out of what the model leaves free.
+size_t cache_ram_bytes(size_t spare_ram_bytes);
 
 }  // namespace lode

@@ -32,6 +32,7 @@ std::string data_event(const Json& data) { return fmt::format("data: {}\n\n", du
 void add_extras(Json& body, const Reply& reply) {
   const Timings& timings = reply.timings;
   Json figures = {{"cache_n", timings.cached_tokens}};
+  if (timings.differs_at) figures["cache_differs_at"] = *timings.differs_at;
   const auto add_stage = [&](const std::string& stage, int tokens, double seconds) {
     figures[stage + "_n"] = tokens;
     figures[stage + "_ms"] = 1e3 * seconds;

@@ -39,6 +39,10 @@ void post_count_tokens(const Exchange& exchange);
 // responses.cpp
 void post_responses(const Exchange& exchange);
 
+// control.cpp
+void post_load(const Exchange& exchange);
+void post_unload(const Exchange& exchange);
+
 // status.cpp
 void get_health(const Exchange& exchange);
 void get_models(const Exchange& exchange);

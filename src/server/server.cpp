@@ -28,6 +28,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/apply-template", post_apply_template},
     {"POST", "/tokenize", post_tokenize},
     {"POST", "/detokenize", post_detokenize},
+    {"POST", "/load", post_load},
+    {"POST", "/unload", post_unload},
     {"GET", "/health", get_health, true},
     {"GET", "/api/health", get_health, true},
     {"GET", "/models", get_models},
@@ -74,8 +76,8 @@ class Service : public HttpService {
 
   void handle(const HttpRequest& request, Responder& responder) override {
     if (request.method == "OPTIONS") return responder.send("", "text/plain");
-    const Json body =
-        request.method == "POST" ? parse_json(request.body, "the request's body") : Json();
+    const bool has_body = request.method == "POST" && !request.body.empty();
+    const Json body = has_body ? parse_json(request.body, "the request's body") : Json::object();
     find_route(request.path)
         ->handler({request, Field(body), responder, engine_, options_, activity_, tool_order_});
   }

@@ -18,7 +18,7 @@ Json describe_model(const Exchange& exchange) {
           {"owned_by", "lode"},
           {"max_model_len", context},
           {"meta", {{"n_ctx", context}}},
-          {"status", {{"value", "loaded"}}},
+          {"status", {{"value", exchange.engine.loaded() ? "loaded" : "unloaded"}}},
           {"architecture", {{"input_modalities", Json::array({"text"})}}}};
 }
 
@@ -79,7 +79,9 @@ void send_prometheus(const Exchange& exchange, std::string_view prefix,
 
 }  // namespace
 
-void get_health(const Exchange& exchange) { exchange.send({{"status", "ok"}, {"loaded", true}}); }
+void get_health(const Exchange& exchange) {
+  exchange.send({{"status", "ok"}, {"loaded", exchange.engine.loaded()}});
+}
 
 void get_models(const Exchange& exchange) {
   exchange.send({{"object", "list"}, {"data", Json::array({describe_model(exchange)})}});
@@ -93,7 +95,7 @@ void get_props(const Exchange& exchange) {
   exchange.send({{"model_alias", exchange.options.model_name},
                  {"default_generation_settings", {{"n_ctx", exchange.engine.context_size()}}},
                  {"total_slots", exchange.engine.parallel()},
-                 {"is_sleeping", false},
+                 {"is_sleeping", !exchange.engine.loaded()},
                  {"modalities", {{"vision", false}, {"audio", false}}},
                  {"chat_template", source},
                  {"chat_template_caps",
@@ -124,8 +126,8 @@ void get_status(const Exchange& exchange) {
         {{"prompt_tokens", work.prompt_tokens}, {"generated_tokens", work.output_tokens}});
   }
   exchange.send({{"model", exchange.options.model_name},
-                 {"loaded", true},
-                 {"auto_load", false},
+                 {"loaded", exchange.engine.loaded()},
+                 {"auto_load", true},
                  {"busy", !requests.empty()},
                  {"concurrency", {{"serving", exchange.engine.parallel()}}},
                  {"requests", requests}});

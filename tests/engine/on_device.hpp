@@ -23,11 +23,11 @@ struct DeviceCase {
 };
 
 /// Every device with each of the fixtures named, or with all.
-inline auto device_cases(const std::set<std::string>& names = {}) {
+inline auto device_cases(const std::set<std::string>& names = {}, bool reference = true) {
   std::vector<DeviceCase> cases;
   for (const Fixture& each : fixtures()) {
     if (!names.empty() && !names.contains(each.name)) continue;
-    cases.push_back({DeviceKind::kReference, "reference", &each});
+    if (reference) cases.push_back({DeviceKind::kReference, "reference", &each});
     cases.push_back({DeviceKind::kCpu, "cpu", &each});
     cases.push_back({DeviceKind::kGpu, "gpu", &each});
   }

@@ -55,6 +55,13 @@ TEST(Plan, GivesUpContextAndThenRows) {
   EXPECT_EQ(plan({}, 1300).capacity.rows, 256);
 }
 
+TEST(Plan, ChoosesSlotsThatCostNoContext) {
+  EXPECT_EQ(plan({.slots = 0}, 100000).capacity.slots, 8);
+  EXPECT_EQ(plan({.slots = 0}, 3700).context, 65536);
+  EXPECT_EQ(plan({.slots = 0}, 3700).capacity.slots, 3);
+  EXPECT_EQ(plan({.slots = 0}, 1300).capacity.slots, 1);
+}
+
 TEST(Plan, RefusesWithTheNumbers) {
   EXPECT_THAT([] { plan({}, 900); },
               ThrowsMessage<InputError>(AllOf(HasSubstr("1000.0 MiB of weights"),

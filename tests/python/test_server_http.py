@@ -33,7 +33,7 @@ def greeter(start):
 
 @pytest.fixture(scope="module")
 def slow(start):
-    return start(SLOW)
+    return start(SLOW, "--parallel", 1)
 
 
 def begin(url, path="/v1/chat/completions", **fields):

@@ -1,0 +1,74 @@
+#include "engine/residence.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "engine/loading.hpp"
+
+namespace lode {
+
+Residence::Residence(const Model& model, Device& device, const EngineOptions& options,
+                     Token turn_start)
+    : model_(model),
+      device_(device),
+      drafting_(options.drafting),
+      demand_{.context = options.max_context, .slots = options.parallel, .rows = options.prefill} {
+  const Plan plan = model.plan(device, demand_);
+  demand_.context = plan.context;
+  demand_.slots = plan.capacity.slots;
+  cache_setup_ = plan_cache(options.cache, device, plan);
+  cache_setup_.turn_start = turn_start;
+  if (options.idle_unload > 0) {
+    watcher_ = std::jthread(std::bind_front(&Residence::unload_when_idle, this),
+                            std::chrono::seconds(options.idle_unload));
+  }
+}
+
+Residence::Use Residence::use() {
+  const std::scoped_lock lock(mutex_);
+  if (!scheduler_) load();
+  ++users_;
+  return {&*scheduler_, [this](Scheduler*) {
+            const std::scoped_lock ending(mutex_);
+            --users_;
+            ++uses_;
+            used_.notify_one();
+          }};
+}
+
+void Residence::load() {
+  try {
+    runner_ = load_model(model_, device_, demand_);
+  } catch (const InputError& error) {
+    if (uses_ == 0) throw;
+    fail("cannot load the model again: {}", error.what());  // which is no fault of the request
+  }
+  if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
+  scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr);
+  loaded_ = true;
+}
+
+bool Residence::unload() {
+  const std::scoped_lock lock(mutex_);
+  if (users_ == 0) drop();
+  return users_ == 0;
+}
+
+void Residence::drop() {
+  if (!scheduler_) return;
+  scheduler_.reset();
+  runner_.reset();
+  loaded_ = false;
+  log_info("Unloaded {}; the next request loads it again", model_.name());
+}
+
+void Residence::unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience) {
+  std::unique_lock lock(mutex_);
+  while (used_.wait(lock, stop, [&] { return scheduler_ && users_ == 0; })) {
+    const auto disturbed = [&, before = uses_] { return users_ > 0 || uses_ != before; };
+    if (used_.wait_for(lock, stop, patience, disturbed)) continue;
+    if (stop.stop_requested()) return;
+    drop();
+  }
+}
+
+}  // namespace lode

@@ -1,0 +1,51 @@
+// A model's stay on its device: loading, unloading, and the conversations that outlast both.
+#pragma once
+
+#include <atomic>
+
+#include "engine/scheduler.hpp"
+
+namespace lode {
+
+/// Every function may be called from any thread.
+class Residence {
+ public:
+  /// Keeps the model loaded while it lives.
+  using Use = std::unique_ptr<Scheduler, std::function<void(Scheduler*)>>;
+
+  /// Plans the memory, and loads nothing. The model and the device must outlive this.
+  Residence(const Model& model, Device& device, const EngineOptions& options, Token turn_start);
+
+  /// With the context and the slots that the plan chose.
+  const Demand& demand() const { return demand_; }
+  bool loaded() const { return loaded_; }
+
+  /// Loads the model if need be.
+  Use use();
+  /// False if the model is in use.
+  bool unload();
+
+ private:
+  void load();
+  void drop();
+  void unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience);
+
+  const Model& model_;
+  Device& device_;
+  const DraftOptions drafting_;
+  Demand demand_;
+  CacheSetup cache_setup_;
+  std::atomic<bool> loaded_ = false;
+
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable_any used_;
+  int users_ = 0;
+  uint64_t uses_ = 0;  // that have ended
+  std::optional<ConversationCache> cache_;
+  std::unique_ptr<Runner> runner_;
+  std::optional<Scheduler> scheduler_;
+
+  std::jthread watcher_;  // last, so that it ends before the rest is destroyed
+};
+
+}  // namespace lode

@@ -1,0 +1,74 @@
+// The runner's slots, and the traffic between them and the conversation cache.
+#pragma once
+
+#include <deque>
+
+#include "engine/conversation_cache.hpp"
+#include "engine/marks.hpp"
+#include "engine/request.hpp"
+
+namespace lode {
+
+/// How a request left its slot.
+enum class SlotOutcome : uint8_t {
+  kComplete,
+  kCut,     // cancelled in its answer, so the state may be past what the client kept
+  kUnread,  // cancelled in its prompt, so no logits vouch for the state
+  kFailed,
+};
+
+/// A checkpoint copies only the slot's state. Its pages stay on the device until there is time to
+/// copy them, or until they are about to be overwritten.
+class Slots {
+ public:
+  /// Without a cache, a request can only continue what a free slot has read.
+  Slots(Runner& runner, ConversationCache* cache);
+
+  bool any_free() const { return !free_.empty(); }
+
+  /// Returns a slot whose sequence is the prompt, read as far as it has been before. Notes in
+  /// `timings` how far that is.
+  int acquire(const Request& request, Timings& timings);
+  /// The rows of the slot's next prompt pass.
+  Rows prompt_rows(int slot) const;
+  /// Call after each prompt pass but the last.
+  void after_prompt_pass(int slot);
+  void release(int slot, SlotOutcome outcome);
+
+  /// Does a few milliseconds of the work that can wait. False if there was none.
+  bool tidy();
+  /// Leaves nothing that the cache needs on the device.
+  void evacuate();
+
+ private:
+  struct Slot {
+    /// The cache's records that the slot's pages hold. Only a record without a copy can grow, so a
+    /// page that is not full leaves this list when it is copied.
+    std::vector<std::weak_ptr<Record>> pages;
+    int covered = 0;  // positions in those records
+
+    // Of the request.
+    bool keeps = false;
+    std::deque<Mark> marks;
+    int resumed_at = 0;
+    std::weak_ptr<StateCheckpoint> source;
+  };
+
+  int resume(std::span<const Token> prompt, Timings& timings);
+  int slot_for(const CacheMatch& match) const;
+  size_t pages_in_place(int slot, const CacheMatch& match) const;
+  void restore(int slot, const CacheMatch& match);
+  int start_afresh();
+
+  void take_checkpoint(int slot, bool anchor);
+  bool copy_page(int slot, size_t index);
+  void vacate(int slot, size_t first_page);
+
+  Runner& runner_;
+  ConversationCache* cache_;
+  StateMap map_;
+  std::vector<Slot> slots_;
+  std::deque<int> free_;  // the one that has been idle longest comes first
+};
+
+}  // namespace lode

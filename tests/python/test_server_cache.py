@@ -1,0 +1,97 @@
+"""Conversations outlast the server's process, and its hold on the device."""
+
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+from talking import GREETER, HELLO, ask, chat, write_parrot
+
+SYSTEM = [{"role": "system", "content": "A secret. " * 40}]
+
+
+@pytest.fixture
+def server(lode, tmp_path_factory, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    model = write_parrot(tmp_path_factory, GREETER)
+
+    @contextmanager
+    def start(*options):
+        command = [lode, "serve", model, "--port", "0", "--threads", "1", "--max-context", "4096"]
+        with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
+            try:
+                yield process, next(x for x in process.stderr if "listening on" in x).split()[-1]
+            finally:
+                process.kill()
+
+    return start
+
+
+def converse(url):
+    """Returns the next request's messages, and how many of their tokens the server has read."""
+    reply = chat(url, messages=SYSTEM + HELLO).json
+    messages = [*SYSTEM, *HELLO, reply["choices"][0]["message"], *HELLO]
+    return messages, reply["usage"]["total_tokens"]
+
+
+def cached(url, messages):
+    return chat(url, messages=messages).json["timings"]["cache_n"]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_conversation_survives_a_restart(server, tmp_path):
+    options = "--cache-dir", tmp_path / "moved"
+    with server(*options) as (process, url):
+        messages, read = converse(url)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(timeout=30) == 0
+    with server(*options) as (_, url):
+        assert cached(url, messages) == read
+    assert [path.name for path in tmp_path.iterdir()] == ["moved"]
+
+
+def test_a_conversation_survives_a_kill(server, tmp_path):
+    with server() as (_, url):
+        messages, read = converse(url)
+        eventually(lambda: len(list(tmp_path.rglob("*.checkpoint"))) >= 3)
+    with server() as (_, url):
+        assert cached(url, messages) == read
+
+
+def test_a_miss_is_located_but_not_quoted(server, tmp_path):
+    with server("--disk-cache-mib", "0") as (process, url):
+        converse(url)
+        changed = [*SYSTEM, {"role": "user", "content": "Yo"}]
+        timings = chat(url, messages=changed).json["timings"]
+        process.send_signal(signal.SIGTERM)
+        log = process.stderr.read()
+    assert 0 < timings["cache_n"] < timings["cache_differs_at"] < timings["cache_n"] + 10
+    assert f"at token {timings['cache_differs_at']} " in log
+    assert "in message 2" in log
+    assert "secret" not in log
+    assert not any(tmp_path.iterdir())
+
+
+def test_unloading_loses_no_conversation(server):
+    as_json = {"Content-Type": "application/json"}
+    with server("--disk-cache-mib", "0") as (_, url):
+        messages, read = converse(url)
+        assert ask(url, "/unload", {}).status == 415
+        assert ask(url, "/unload", {}, as_json).json["loaded"] is False
+        assert ask(url, "/v1/models").json["data"][0]["status"]["value"] == "unloaded"
+        assert ask(url, "/load", b"", as_json).json["loaded"] is True
+        assert cached(url, messages) == read
+
+
+def test_an_idle_server_unloads_until_it_is_asked(server):
+    with server("--idle-unload", "1") as (_, url):
+        messages, read = converse(url)
+        eventually(lambda: not ask(url, "/health").json["loaded"])
+        assert cached(url, messages) == read
