@@ -78,6 +78,8 @@ struct Run {
     if (!prompt && ids.empty() && (raw || !input_is_terminal())) prompt = read_input();
     if (prompt && prompt->empty()) fail<UsageError>("the prompt is empty: give it as PROMPT");
 
+    // A chat whose template drops earlier thinking resumes from before the last answer.
+    if (!prompt && ids.empty()) model.engine.cache.ram_mib.reset();
     Engine engine(model.path(), model.engine);
     Chat chat{.effort = effort};
     if (!system.empty()) chat.messages.push_back({.role = Role::kSystem, .content = system});

@@ -138,7 +138,7 @@ void ConversationCache::add(std::span<const Token> tokens, bool anchor, RecordLi
 void ConversationCache::confirm(std::span<const Token> tokens) {
   const Lock lock(mutex_);
   auto newer = checkpoints_.end();
-  int room = rewinds_ ? 1 : kRecentCheckpoints;
+  int room = rewinds_ ? 2 : kRecentCheckpoints;  // the one before the last is on disk already
   Checkpoints replaced;
   for (const auto& checkpoint : along(tokens)) {
     if (!checkpoint->anchor && room-- <= 0) {

@@ -27,10 +27,12 @@ Model open_model(const std::filesystem::path& path, const EngineOptions& options
 std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Demand& demand) {
   auto runner = std::make_unique<Runner>(model, device, demand);
   const Plan& plan = runner->plan();
-  log_info("{}{} on {}: {} of weights, and up to {} to work on {} x {} tokens", model.name(),
+  const Capacity& capacity = plan.capacity;
+  const bool shared = capacity.pages < capacity.slots * pages_for(plan.context);
+  log_info("{}{} on {}: {} of weights, and up to {} to work on {} x {} tokens{}", model.name(),
            model.draft_file() != nullptr ? " and its draft layer" : "", device.name(),
-           format_bytes(plan.weight_bytes), format_bytes(plan.working_bytes), plan.capacity.slots,
-           plan.context);
+           format_bytes(plan.weight_bytes), format_bytes(plan.working_bytes), capacity.slots,
+           plan.context, shared ? fmt::format(", {} in all", capacity.pages * kPageSize) : "");
   return runner;
 }
 

@@ -16,8 +16,8 @@ constexpr int kLeastGain = 64;
 
 }  // namespace
 
-std::vector<Mark> choose_marks(std::span<const Token> prompt, int cached, int shared,
-                               Token turn_start) {
+std::vector<Mark> choose_marks(const Request& request, int cached, int shared, Token turn_start) {
+  const std::vector<Token>& prompt = request.prompt;
   const auto size = static_cast<int>(prompt.size());
   std::map<int, bool> anchors;
   const auto add = [&](int position, int least_gain, bool anchor) {
@@ -33,6 +33,11 @@ std::vector<Mark> choose_marks(std::span<const Token> prompt, int cached, int sh
   } else {
     add(turns.front(), kLeastGain, true);  // the end of the system prompt
     add(turns.back(), 1, false);  // the answer's turn, which clients rewrite or ask for again
+  }
+
+  add(request.pinned_tokens, 1, true);
+  if (request.pinned_messages > 0 && request.pinned_messages <= std::ssize(turns)) {
+    add(turns[request.pinned_messages - 1], 1, true);
   }
 
   // What the cache happens to hold must not change a result, so this one is aligned.

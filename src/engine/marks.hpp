@@ -1,10 +1,9 @@
 // Where in a prompt to take checkpoints.
 #pragma once
 
-#include <span>
 #include <vector>
 
-#include "ops/sampling.hpp"
+#include "engine/request.hpp"
 
 namespace lode {
 
@@ -18,7 +17,6 @@ struct Mark {
 /// The places from which a later prompt is likely to differ, rising, after `cached` and before the
 /// end. Each costs a pass and a copy of the state. `shared` tokens are those of an earlier prompt,
 /// and `turn_start` is the token that opens each message of a chat.
-std::vector<Mark> choose_marks(std::span<const Token> prompt, int cached, int shared,
-                               Token turn_start);
+std::vector<Mark> choose_marks(const Request& request, int cached, int shared, Token turn_start);
 
 }  // namespace lode

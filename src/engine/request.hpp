@@ -34,7 +34,11 @@ struct Request {
   Sampling sampling;
   int max_tokens = 0;  // 0, or more than there is room for, means the rest of the context
   std::vector<Token> stop_tokens;  // usually Engine::stop_tokens()
-  bool reuse_prefix = true;        // whether it resumes from the conversation cache, and adds to it
+  bool reuse_prefix = true;  // whether it resumes from the conversation cache, and may add to it
+  bool checkpoints = true;   // whether it adds to the cache
+  // Lasting checkpoints that it asks for, after so many tokens and so many messages; 0 for none.
+  int pinned_tokens = 0;
+  int pinned_messages = 0;
 };
 
 struct PromptProgress {

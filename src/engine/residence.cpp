@@ -15,6 +15,7 @@ Residence::Residence(const Model& model, Device& device, const EngineOptions& op
   const Plan plan = model.plan(device, demand_);
   demand_.context = plan.context;
   demand_.slots = plan.capacity.slots;
+  demand_.pages = plan.capacity.pages;
   cache_setup_ = plan_cache(options.cache, device, plan);
   cache_setup_.turn_start = turn_start;
   if (options.idle_unload > 0) {

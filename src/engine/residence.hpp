@@ -16,7 +16,7 @@ class Residence {
   /// Plans the memory, and loads nothing. The model and the device must outlive this.
   Residence(const Model& model, Device& device, const EngineOptions& options, Token turn_start);
 
-  /// With the context and the slots that the plan chose.
+  /// With the context, the slots and the pages that the plan chose.
   const Demand& demand() const { return demand_; }
   bool loaded() const { return loaded_; }
 

@@ -92,7 +92,7 @@ void Scheduler::await_job(const std::stop_token& stop) {
   queued_.wait(lock, stop, [&] { return !queue_.empty(); });
 }
 
-/// The job that came first, if there is a slot for it.
+/// The job that came first, if there is room for it.
 std::shared_ptr<Job> Scheduler::next_job() {
   const std::scoped_lock lock(queue_mutex_);
   std::erase_if(queue_, [](const std::shared_ptr<Job>& job) {
@@ -100,7 +100,7 @@ std::shared_ptr<Job> Scheduler::next_job() {
     if (cancelled) job->finish(Finish::kCancelled, {});
     return cancelled;
   });
-  if (queue_.empty() || !slots_.any_free()) return nullptr;
+  if (queue_.empty() || !slots_.has_room_for(queue_.front()->request())) return nullptr;
   std::shared_ptr<Job> job = std::move(queue_.front());
   queue_.pop_front();
   return job;
@@ -175,6 +175,7 @@ double Scheduler::run(Path path, std::span<const Rows> rows, const Program& prog
                       std::vector<std::vector<Adjustment>> adjustments) {
   if (std::ranges::all_of(adjustments, &std::vector<Adjustment>::empty)) adjustments.clear();
   const std::scoped_lock lock(backend_mutex_);
+  slots_.before_pass(rows);
   if (profiler_) profiler_->begin_pass(path);
   const Stopwatch watch;
   runner_.run(path, rows, program, std::move(adjustments));

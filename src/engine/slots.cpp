@@ -49,20 +49,35 @@ Slots::Slots(Runner& runner, ConversationCache* cache)
   for (int slot = 0; slot < std::ssize(slots_); ++slot) free_.push_back(slot);
 }
 
+int Slots::most_pages(const Request& request) const {
+  const int context = runner_.plan().context;
+  const int answer = request.max_tokens > 0 ? std::min(request.max_tokens, context) : context;
+  return pages_for(
+      std::min(static_cast<int>(request.prompt.size()) + answer + kMaxWindow, context));
+}
+
+bool Slots::has_room_for(const Request& request) const {
+  int pages = most_pages(request);
+  for (const Slot& slot : slots_) pages += slot.promised_pages;
+  return !free_.empty() && pages <= runner_.plan().capacity.pages;
+}
+
 int Slots::acquire(const Request& request, Timings& timings) {
   const std::vector<Token>& prompt = request.prompt;
   const int slot = request.reuse_prefix ? resume(prompt, timings) : start_afresh();
   Sequence& sequence = runner_.sequence(slot);
   sequence.tokens = prompt;
+  runner_.trim(slot);
   timings.cached_tokens = sequence.position;
 
   Slot& own = slots_[slot];
-  own.keeps = cache_ != nullptr && request.reuse_prefix;
+  own.promised_pages = most_pages(request);
+  own.keeps = cache_ != nullptr && request.reuse_prefix && request.checkpoints;
   own.resumed_at = sequence.position;
   own.marks.clear();
   if (own.keeps && !cache_->rewinds()) {
     const std::vector<Mark> marks = choose_marks(
-        prompt, sequence.position, timings.differs_at.value_or(0), cache_->turn_start());
+        request, sequence.position, timings.differs_at.value_or(0), cache_->turn_start());
     own.marks.assign(marks.begin(), marks.end());
   }
   if (timings.differs_at) log_miss(prompt, timings, cache_->turn_start());
@@ -114,7 +129,7 @@ void Slots::restore(int slot, const CacheMatch& match) {
 
   Sequence& sequence = runner_.sequence(slot);
   sequence.position = 0;  // which it stays at if a record cannot be read
-  runner_.cover(slot, match.position);
+  cover(slot, match.position);
   cache_->read_pages(wanted.subspan(in_place), [&](size_t index, const std::byte* from) {
     map_.pages.load(sequence.pages[in_place + index], from);
   });
@@ -130,9 +145,27 @@ void Slots::restore(int slot, const CacheMatch& match) {
 
 int Slots::start_afresh() {
   const int slot = free_.front();
+  clear(slot);
+  return slot;
+}
+
+void Slots::clear(int slot) {
   vacate(slot, 0);
   runner_.restart(slot);
-  return slot;
+}
+
+void Slots::cover(int slot, int positions) {
+  const auto missing = ceil_div(positions, kPageSize) - std::ssize(runner_.sequence(slot).pages);
+  for (const int other : free_) {
+    if (missing > runner_.free_pages() && other != slot) clear(other);
+  }
+  runner_.cover(slot, positions);
+}
+
+void Slots::before_pass(std::span<const Rows> pass) {
+  for (const auto& [slot, count] : pass) {
+    cover(slot, runner_.sequence(slot).position + count + kMaxWindow);
+  }
 }
 
 Rows Slots::prompt_rows(int slot) const {
@@ -154,6 +187,7 @@ void Slots::release(int slot, SlotOutcome outcome) {
   Slot& own = slots_[slot];
   Sequence& sequence = runner_.sequence(slot);
   const std::shared_ptr<StateCheckpoint> source = std::exchange(own.source, {}).lock();
+  own.promised_pages = 0;
   if (outcome == SlotOutcome::kFailed) sequence.position = 0;
   if (!own.keeps) return;
 

@@ -24,13 +24,17 @@ class Slots {
   /// Without a cache, a request can only continue what a free slot has read.
   Slots(Runner& runner, ConversationCache* cache);
 
-  bool any_free() const { return !free_.empty(); }
+  /// Whether a slot is free, and the pages for the prompt and its longest answer are not promised
+  /// to other requests.
+  bool has_room_for(const Request& request) const;
 
   /// Returns a slot whose sequence is the prompt, read as far as it has been before. Notes in
   /// `timings` how far that is.
   int acquire(const Request& request, Timings& timings);
   /// The rows of the slot's next prompt pass.
   Rows prompt_rows(int slot) const;
+  /// Gives the rows of a pass their pages, at the cost of free slots if need be.
+  void before_pass(std::span<const Rows> pass);
   /// Call after each prompt pass but the last.
   void after_prompt_pass(int slot);
   void release(int slot, SlotOutcome outcome);
@@ -48,6 +52,7 @@ class Slots {
     int covered = 0;  // positions in those records
 
     // Of the request.
+    int promised_pages = 0;
     bool keeps = false;
     std::deque<Mark> marks;
     int resumed_at = 0;
@@ -59,6 +64,9 @@ class Slots {
   size_t pages_in_place(int slot, const CacheMatch& match) const;
   void restore(int slot, const CacheMatch& match);
   int start_afresh();
+  int most_pages(const Request& request) const;
+  void cover(int slot, int positions);
+  void clear(int slot);
 
   void take_checkpoint(int slot, bool anchor);
   bool copy_page(int slot, size_t index);

@@ -21,9 +21,10 @@ void PagePool::cover(PageTable& table, int positions) {
   }
 }
 
-void PagePool::release(PageTable& table) {
-  free_.insert(free_.end(), table.rbegin(), table.rend());
-  table.clear();
+void PagePool::release(PageTable& table, int positions) {
+  for (; std::ssize(table) > ceil_div(positions, kPageSize); table.pop_back()) {
+    free_.push_back(table.back());
+  }
 }
 
 }  // namespace lode

@@ -17,8 +17,8 @@ class PagePool {
 
   /// Extends `table` until it covers this many positions.
   void cover(PageTable& table, int positions);
-  /// Takes back all pages of `table`, and empties it.
-  void release(PageTable& table);
+  /// Takes back the pages of `table` that so many positions do not need.
+  void release(PageTable& table, int positions = 0);
 
   int free_pages() const { return static_cast<int>(free_.size()); }
 

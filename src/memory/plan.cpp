@@ -1,6 +1,7 @@
 #include "memory/plan.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -19,16 +20,31 @@ constexpr int kManySlots = 8;
 
 constexpr size_t kMostCacheBytes = size_t{8} << 30;
 
-Capacity capacity_for(const Demand& demand, int slots, int context, int prompt_rows) {
-  const int decode_rows = slots * kMaxWindow;
+/// `demand` leaves only the pages open.
+Capacity capacity_for(const Demand& demand) {
+  const int decode_rows = demand.slots * kMaxWindow;
   const int rows =
-      std::max(std::min(prompt_rows, round_up(context, kPromptAlignment)), decode_rows);
-  const int positions = context + kMaxWindow;
-  return {.slots = slots,
-          .context = positions,
-          .pages = slots * ceil_div(positions, kPageSize),
+      std::max(std::min(demand.rows, round_up(demand.context, kPromptAlignment)), decode_rows);
+  return {.slots = demand.slots,
+          .context = demand.context + kMaxWindow,
+          .pages = demand.pages > 0 ? demand.pages : demand.slots * pages_for(demand.context),
           .rows = rows,
           .logit_rows = demand.all_logits ? rows : decode_rows};
+}
+
+/// Gives a lone request's plan more slots, and then more pages for them to share, while it fits.
+template <class Fits>
+void add_slots(Demand& chosen, Fits fits) {
+  const int one_context = pages_for(chosen.context);
+  chosen.pages = one_context;
+  chosen.slots = kManySlots;
+  while (chosen.slots > 1 && !fits()) --chosen.slots;
+  const int most = chosen.slots * one_context;
+  for (int step = static_cast<int>(std::bit_floor(static_cast<unsigned>(most))); step > 0;
+       step /= 2) {
+    chosen.pages += step;
+    if (chosen.pages > most || !fits()) chosen.pages -= step;
+  }
 }
 
 int wanted_rows(const Demand& demand, const Device& device) {
@@ -49,34 +65,32 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
            model.trained_context, demand.context);
   }
   const size_t spare = free_bytes - std::min(free_bytes, model.weight_bytes);
-  int context = demand.context > 0 ? demand.context : model.trained_context;
-  int rows = wanted_rows(demand, device);
-  int slots = std::max(demand.slots, 1);
+  Demand chosen = demand;
+  if (demand.context == 0) chosen.context = model.trained_context;
+  chosen.rows = wanted_rows(demand, device);
+  chosen.slots = std::max(demand.slots, 1);
   const auto working_bytes = [&] {
-    return device.working_bytes(model.shape, capacity_for(demand, slots, context, rows));
+    return device.working_bytes(model.shape, capacity_for(chosen));
   };
 
   // A context that nobody asked for leaves half of the spare memory to other programs.
-  while (demand.context == 0 && context > kShortContext && working_bytes() > spare / 2) {
-    context = std::max(context / 2, kShortContext);
+  while (demand.context == 0 && chosen.context > kShortContext && working_bytes() > spare / 2) {
+    chosen.context = std::max(chosen.context / 2, kShortContext);
   }
-  while (demand.rows == 0 && rows > kPromptAlignment && working_bytes() > spare) {
-    rows = round_up(rows / 2, kPromptAlignment);
+  while (demand.rows == 0 && chosen.rows > kPromptAlignment && working_bytes() > spare) {
+    chosen.rows = round_up(chosen.rows / 2, kPromptAlignment);
   }
-  // Slots that nobody asked for take nothing from a lone request.
-  if (demand.slots == 0) {
-    slots = kManySlots;
-    while (slots > 1 && working_bytes() > spare / 4 * 3) --slots;
-  }
+  // Slots that nobody asked for take nothing from a lone request, and leave a quarter.
+  if (demand.slots == 0) add_slots(chosen, [&] { return working_bytes() <= spare / 4 * 3; });
 
-  const Plan plan{context, capacity_for(demand, slots, context, rows), model.weight_bytes,
-                  working_bytes()};
+  const Plan plan{chosen.context, capacity_for(chosen), model.weight_bytes, working_bytes()};
   if (plan.weight_bytes + plan.working_bytes > free_bytes) {
     reject(
         "the model needs {} ({} of weights, and {} to work on {} x {} tokens), but {} has {} free: "
         "{}",
         format_bytes(plan.weight_bytes + plan.working_bytes), format_bytes(plan.weight_bytes),
-        format_bytes(plan.working_bytes), slots, context, device.name(), format_bytes(free_bytes),
+        format_bytes(plan.working_bytes), chosen.slots, chosen.context, device.name(),
+        format_bytes(free_bytes),
         spare == 0 ? "use a smaller quantisation of it, or another --device"
                    : "lower --max-context, --parallel or --prefill");
   }

@@ -8,9 +8,10 @@ namespace lode {
 /// What the caller wants room for. A 0 leaves the choice to the plan.
 struct Demand {
   int context = 0;          // tokens in one sequence
-  int slots = 1;            // sequences, each with a whole context
+  int slots = 1;            // sequences
   int rows = 0;             // in a prompt pass; rounded up to a multiple of kPromptAlignment
   bool all_logits = false;  // every row of a prompt pass has logits, not only the last
+  int pages = 0;  // of the KV cache; by default a whole context for each slot that was asked for
 };
 
 /// What a model asks of any plan.
@@ -26,6 +27,9 @@ struct Plan {
   size_t weight_bytes = 0;
   size_t working_bytes = 0;
 };
+
+/// The pages of a sequence that has read so many tokens. Drafts run ahead of the last.
+inline int pages_for(int tokens) { return ceil_div(tokens + kMaxWindow, kPageSize); }
 
 /// Prompt passes end at multiples of this position, so that their size never changes a result.
 inline constexpr int kPromptAlignment = 64;

@@ -45,6 +45,9 @@ class Runner {
   Sequence& restart(int slot, std::span<const Token> tokens = {});
   /// Gives a slot's sequence the pages for this many positions.
   void cover(int slot, int positions) { pages_.cover(sequences_[slot].pages, positions); }
+  /// Takes back the pages beyond what it has read.
+  void trim(int slot) { pages_.release(sequences_[slot].pages, sequences_[slot].position); }
+  int free_pages() const { return pages_.free_pages(); }
 
   /// The rows of the next prompt pass over a sequence's unread tokens.
   int prompt_rows(const Sequence& sequence) const;

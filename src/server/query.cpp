@@ -147,6 +147,11 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
     std::ranges::copy(engine.stop_tokens(), std::back_inserter(request.stop_tokens));
   }
   request.reuse_prefix = body["cache_prompt"].flag_or(true);
+  request.checkpoints = request.reuse_prefix && body["strata_checkpoint"].flag_or(true);
+  if (const Field prefix = body["strata_prefix"]) {
+    if (const Field count = prefix["tokens"]) request.pinned_tokens = count.integer(0);
+    if (const Field count = prefix["messages"]) request.pinned_messages = count.integer(0);
+  }
   query.format.stops = read_stops(body.any_of({"stop", "stop_sequences"}));
   query.stream = body["stream"].flag_or(false);
   query.report_progress = body["return_progress"].flag_or(false);

@@ -8,6 +8,7 @@
 #include "engine/engine.hpp"
 #include "engine/marks.hpp"
 #include "engine/on_device.hpp"
+#include "engine/scheduler.hpp"
 #include "support/random.hpp"
 
 namespace lode::test {
@@ -274,6 +275,33 @@ TEST_P(CacheOnCpu, NoHistoryOfRequestsChangesAnAnswer) {
   EXPECT_GT(cached_tokens, 6000);
 }
 
+TEST_P(CacheOnCpu, SlotsThatSharePagesTakeTurnsAndLoseNothing) {
+  const Model model(folder / "model.gguf", "");
+  Runner runner(model, *device, {.context = 600, .slots = 4, .pages = 4});
+  ConversationCache cache(runner, *device,
+                          {.ram_bytes = 64 << 20, .folder = {}, .turn_start = kTurnStart});
+  Scheduler scheduler(runner, options.drafting, &cache);
+  restart();
+
+  // The first needs its second page only in its answer.
+  std::vector<Tokens> prompts = {turn(245), turn(300), turn(520), turn(20)};
+  for (int exchange = 0; exchange < 2; ++exchange) {
+    std::vector<std::future<Completion>> running;
+    running.reserve(prompts.size());
+    for (const Tokens& prompt : prompts) {
+      running.push_back(std::async(std::launch::async, [&scheduler, prompt] {
+        return scheduler.generate(request_for(prompt));
+      }));
+    }
+    for (size_t i = 0; i < prompts.size(); ++i) {
+      const Completion completion = running[i].get();
+      EXPECT_EQ(completion.tokens, ask(prompts[i]).tokens);
+      EXPECT_TRUE(exchange == 0 || completion.timings.prompt_tokens == 4) << i;
+      prompts[i] = prompts[i] + completion.tokens + turn(3);
+    }
+  }
+}
+
 TEST_P(CacheOnCpu, AnEndlessAnswerEndsAndIsNotKept) {
   restart();
   Request request = request_for(turn(10));
@@ -291,15 +319,21 @@ INSTANTIATE_TEST_SUITE_P(, CacheOnCpu,
                          testing::PrintToStringParamName());
 
 TEST(Marks, AFollowUpCostsOneAndALongPromptHasThemThroughout) {
-  Tokens prompt(40000, 'a');
+  Request request;
+  Tokens& prompt = request.prompt;
+  prompt.resize(40000);
   prompt[0] = prompt[900] = prompt[39950] = prompt[39995] = kTurnStart;
-  EXPECT_EQ(choose_marks(prompt, 39940, 0, kTurnStart), (std::vector<Mark>{{39995, false}}));
-  EXPECT_EQ(choose_marks(prompt, 0, 5000, kTurnStart), (std::vector<Mark>{{900, true},
-                                                                          {4992, true},
-                                                                          {16384, true},
-                                                                          {32768, true},
-                                                                          {39488, false},
-                                                                          {39995, false}}));
+  EXPECT_EQ(choose_marks(request, 39940, 0, kTurnStart), (std::vector<Mark>{{39995, false}}));
+  EXPECT_EQ(choose_marks(request, 0, 5000, kTurnStart), (std::vector<Mark>{{900, true},
+                                                                           {4992, true},
+                                                                           {16384, true},
+                                                                           {32768, true},
+                                                                           {39488, false},
+                                                                           {39995, false}}));
+  request.pinned_tokens = 39945;
+  request.pinned_messages = 2;
+  EXPECT_EQ(choose_marks(request, 39940, 0, kTurnStart),
+            (std::vector<Mark>{{39945, true}, {39950, true}, {39995, false}}));
 }
 
 }  // namespace

@@ -56,9 +56,10 @@ TEST(Plan, GivesUpContextAndThenRows) {
 }
 
 TEST(Plan, ChoosesSlotsThatCostNoContext) {
-  EXPECT_EQ(plan({.slots = 0}, 100000).capacity.slots, 8);
+  EXPECT_EQ(plan({.slots = 0}, 100000).capacity.pages, 8 * 1025);
   EXPECT_EQ(plan({.slots = 0}, 3700).context, 65536);
-  EXPECT_EQ(plan({.slots = 0}, 3700).capacity.slots, 3);
+  EXPECT_EQ(plan({.slots = 0}, 3700).capacity.slots, 8);
+  EXPECT_EQ(plan({.slots = 0}, 3700).capacity.pages, 2700 * 3 / 4 - 1024);
   EXPECT_EQ(plan({.slots = 0}, 1300).capacity.slots, 1);
 }
 

@@ -79,6 +79,22 @@ def test_a_miss_is_located_but_not_quoted(server, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("hint", ["cache_prompt", "strata_checkpoint"])
+def test_a_one_off_request_keeps_nothing(server, tmp_path, hint):
+    with server() as (process, url):
+        assert chat(url, reasoning_budget_tokens=1, **{hint: False}).status == 200
+        process.send_signal(signal.SIGTERM)
+        process.wait(timeout=30)
+    assert not any(tmp_path.rglob("*.checkpoint"))
+
+
+def test_a_turn_after_a_stop_string_resumes_before_the_answer(server):
+    with server() as (_, url):
+        first = chat(url, stop=["o th"]).json
+        read = cached(url, [*HELLO, first["choices"][0]["message"], *HELLO])
+    assert first["usage"]["prompt_tokens"] - 16 < read < first["usage"]["prompt_tokens"]
+
+
 def test_unloading_loses_no_conversation(server):
     as_json = {"Content-Type": "application/json"}
     with server("--disk-cache-mib", "0") as (_, url):
