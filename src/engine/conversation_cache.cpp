@@ -12,8 +12,6 @@ namespace {
 constexpr size_t kMostCheckpoints = 512;
 /// Checkpoints that a conversation keeps beside its anchors: enough to edit its last message.
 constexpr int kRecentCheckpoints = 4;
-/// What a request with a new system prompt takes before its first token.
-constexpr int kSpareStates = 3;
 /// Records that are read and checked at once.
 constexpr size_t kReaders = 8;
 /// The second is for a checkpoint whose pages were removed from the disk meanwhile.
@@ -54,6 +52,10 @@ ConversationCache::ConversationCache(Runner& runner, Device& device, CacheSetup 
     log_warning(
         "a checkpoint needs {} of RAM, but the cache has {}: raise --conversation-cache-mib",
         format_bytes(bytes_with(1)), format_bytes(setup_.ram_bytes));
+  }
+  // Two checkpoints for a request in each slot, and one for a system prompt.
+  spare_states_ = 2 * runner.plan().capacity.slots + 1;
+  while (prepare()) {
   }
   if (setup_.folder.empty() || setup_.disk_bytes == 0) return;
 
@@ -268,7 +270,7 @@ void ConversationCache::read(std::span<const std::shared_ptr<Record>> records, s
 
 bool ConversationCache::prepare() {
   const Lock lock(mutex_);
-  return buffers_.stock(state_bytes_, kSpareStates);
+  return buffers_.stock(state_bytes_, spare_states_);
 }
 
 }  // namespace lode

@@ -62,7 +62,8 @@ class ConversationCache {
   void read_state(const StateCheckpoint& checkpoint, const Load& load);
   void read_pages(std::span<const std::shared_ptr<Record>> pages, const Load& load);
 
-  /// Prepares memory for the next request's checkpoints. False if there was nothing to do.
+  /// Prepares memory for a checkpoint to come, which on a GPU is slow. False if there was nothing
+  /// to do.
   bool prepare();
 
  private:
@@ -87,6 +88,7 @@ class ConversationCache {
   bool rewinds_ = false;
   size_t state_bytes_ = 0;
   size_t page_bytes_ = 0;
+  int spare_states_ = 0;
   std::optional<CheckpointFiles> files_;  // once it is open, only the writer uses it
 
   mutable std::mutex mutex_;  // guards the rest

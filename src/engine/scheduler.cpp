@@ -11,6 +11,8 @@ namespace {
 
 /// A server that is never idle still saves its conversations, a page in so many passes.
 constexpr int kPassesPerTidy = 16;
+/// An agent's next request often comes at once, so slow work waits for a pause this long.
+constexpr std::chrono::milliseconds kPause{500};
 
 /// Does one pass for `streams`. If it throws, their requests fail and the others go on.
 template <class Pass>
@@ -85,11 +87,17 @@ void Scheduler::serve(const std::stop_token& stop) {
 
 void Scheduler::await_job(const std::stop_token& stop) {
   std::unique_lock lock(queue_mutex_);
-  for (bool more = true; more && queue_.empty() && !stop.stop_requested(); lock.lock()) {
-    lock.unlock();
-    more = slots_.tidy();
-  }
-  queued_.wait(lock, stop, [&] { return !queue_.empty(); });
+  const auto queued = [&] { return !queue_.empty(); };
+  const auto while_idle = [&](bool (Slots::*step)()) {
+    for (bool more = true; more && !queued() && !stop.stop_requested(); lock.lock()) {
+      lock.unlock();
+      more = (slots_.*step)();
+    }
+  };
+  while_idle(&Slots::tidy);
+  queued_.wait_for(lock, stop, kPause, queued);
+  while_idle(&Slots::prepare);
+  queued_.wait(lock, stop, queued);
 }
 
 /// The job that came first, if there is room for it.

@@ -248,8 +248,7 @@ bool Slots::tidy() {
       if (copy_page(slot, index)) return true;
     }
   }
-  const bool idle = free_.size() == slots_.size();
-  return idle && cache_->prepare();
+  return false;
 }
 
 void Slots::evacuate() {

@@ -41,6 +41,8 @@ class Slots {
 
   /// Does a few milliseconds of the work that can wait. False if there was none.
   bool tidy();
+  /// The same for work that takes longer.
+  bool prepare() { return cache_ != nullptr && cache_->prepare(); }
   /// Leaves nothing that the cache needs on the device.
   void evacuate();
 
