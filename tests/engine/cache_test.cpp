@@ -141,6 +141,17 @@ TEST_P(Cache, AConversationGoesOnAlikeWhereverItHasBeen) {
   EXPECT_FALSE(fs::exists(options.cache.folder));
 }
 
+TEST_P(Cache, ACancelledPromptResumesWhereItStopped) {
+  options.prefill = 64;
+  restart();
+  const Request request = request_for(turn(500));
+  Listener listener;
+  listener.on_progress = [](const PromptProgress&) { return false; };
+  const int read = engine->generate(request, listener).timings.prompt_tokens;
+  converse(8);
+  EXPECT_GE(cached(request.prompt), std::min(read, 499));
+}
+
 TEST_P(Cache, ASavedConversationIsPrivateAndGrowsByWhatIsNew) {
   restart();
   const Tokens next = converse(600);
