@@ -26,6 +26,7 @@ struct Message {
 struct Tool {
   std::string name{};
   std::string definition{};  ///< JSON: {"type": "function", "function": {"name": ..., ...}}
+  bool strict = false;       ///< Its calls must satisfy its schema
 };
 
 enum class Effort : uint8_t { kOff, kLow, kMedium, kHigh };

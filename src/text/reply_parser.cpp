@@ -82,6 +82,11 @@ class ReplyParser::State {
       return add(deltas_, Kind::kAnswer, stops_.push(start));
     }
 
+    if (format_.json && answering_) {
+      text.skip(start.size());
+      return write(start);
+    }
+
     if (!previous_ && text.take("<think>")) {
       thinking_ = thought_ = after_tag_ = true;
       return;
@@ -173,6 +178,7 @@ class ReplyParser::State {
       text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
       after_tag_ = text.empty();
     }
+    answering_ |= !thinking_ && !text.empty();
     thinking_ ? pass_on(text) : pass_on(stops_.push(text));
   }
 
@@ -197,6 +203,7 @@ class ReplyParser::State {
   bool thinking_;
   bool thought_;  ///< The reply is thinking or has been
   bool after_tag_;
+  bool answering_ = false;
 
   std::optional<CallParser> call_;
   bool call_is_text_ = false;  ///< It names a tool that was not offered

@@ -27,8 +27,9 @@ struct Delta {
 };
 
 struct ReplyFormat {
-  bool thinking = false;             ///< Prompt::thinking
-  bool raw = false;                  ///< Everything is answer, tags and white space included
+  bool thinking = false;  ///< Prompt::thinking
+  bool raw = false;       ///< Everything is answer, tags and white space included
+  bool json = false;      ///< Once the answer has begun, a tag is inside one of its strings
   std::vector<std::string> stops{};  ///< The answer ends before the first of these
   std::vector<Tool> tools{};         ///< What may be called
   bool undeclared_tools = false;     ///< Any other name may be called too
