@@ -5,6 +5,7 @@
 #include "engine/request_check.hpp"
 #include "engine/residence.hpp"
 #include "text/chat_template.hpp"
+#include "text/grammar/token_index.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lode {
@@ -59,6 +60,8 @@ struct Engine::Parts {
   Model model;
   std::string name;
   Tokenizer tokenizer;
+  std::once_flag indexing;
+  std::optional<grammar::TokenIndex> token_index;
   OptionalTemplate chat_template;
   std::vector<Token> stop_tokens;
   Sampling sampling;
@@ -93,6 +96,11 @@ int Engine::context_size() const { return parts_->residence.demand().context; }
 int Engine::parallel() const { return parts_->residence.demand().slots; }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
+
+const grammar::TokenIndex& Engine::token_index() const {
+  std::call_once(parts_->indexing, [&] { parts_->token_index.emplace(tokenizer()); });
+  return *parts_->token_index;
+}
 
 const ChatTemplate& Engine::chat_template() const { return parts_->chat_template.get(); }
 

@@ -44,6 +44,8 @@ class Engine {
   /// How many requests are decoded together.
   int parallel() const;
   const Tokenizer& tokenizer() const;
+  /// For a Request::constraint. The first call builds it.
+  const grammar::TokenIndex& token_index() const;
   /// Throws an InputError if the model has none.
   const ChatTemplate& chat_template() const;
   /// The tokens that end an answer.

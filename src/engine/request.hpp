@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/portable.hpp"
+#include "text/grammar/constraint.hpp"
 
 namespace lode {
 
@@ -32,6 +33,7 @@ struct Sampling {
 struct Request {
   std::vector<Token> prompt;
   Sampling sampling;
+  std::optional<grammar::Constraint> constraint{};  // with Engine::token_index()
   int max_tokens = 0;  // 0, or more than there is room for, means the rest of the context
   std::vector<Token> stop_tokens;  // usually Engine::stop_tokens()
   bool reuse_prefix = true;  // whether it resumes from the conversation cache, and may add to it

@@ -34,6 +34,9 @@ void check_request(const Request& request, const Model& model, int context) {
     model.check_tokens({&token, 1}, "logit_bias");
   }
   check_sampling(request.sampling);
+  if (request.constraint && request.stop_tokens.empty()) {
+    reject("an answer that is held to a schema needs a token to end with: leave out ignore_eos");
+  }
 }
 
 }  // namespace lode

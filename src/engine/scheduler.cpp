@@ -147,7 +147,7 @@ void Scheduler::read_prompt(Stream& stream) {
 
   const int steps = policies_[streams_.size() - 1].steps();
   run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
-      {stream.adjustments()});
+      {stream.steering()});
   stream.advance_prompt(rows.count);
   stream.set_proposals(proposals(0, steps));
   stream.emit(runner_.backend().picks().first(1));
@@ -157,12 +157,12 @@ void Scheduler::decode(std::span<Stream* const> streams) {
   DraftPolicy& policy = policies_[streams.size() - 1];
   RoundRecord round{.streams = static_cast<int>(streams.size()), .steps = policy.steps()};
   std::vector<Rows> windows;
-  std::vector<std::vector<Adjustment>> adjustments;
-  for (Stream* stream : streams) windows.push_back(stream->open_window(policy, adjustments));
+  std::vector<Steering> steering;
+  for (Stream* stream : streams) windows.push_back(stream->open_window(policy, steering));
 
   round.seconds =
       run(Path::kDecode, windows, round_program(runner_.weights(), HeadRows::kAll, round.steps),
-          std::move(adjustments));
+          std::move(steering));
 
   std::span<const Token> picks = runner_.backend().picks();
   for (int span = 0; span < round.streams; ++span) {
@@ -180,13 +180,13 @@ void Scheduler::decode(std::span<Stream* const> streams) {
 
 /// Returns the seconds that the pass took.
 double Scheduler::run(Path path, std::span<const Rows> rows, const Program& program,
-                      std::vector<std::vector<Adjustment>> adjustments) {
-  if (std::ranges::all_of(adjustments, &std::vector<Adjustment>::empty)) adjustments.clear();
+                      std::vector<Steering> steering) {
+  if (std::ranges::all_of(steering, &Steering::empty)) steering.clear();
   const std::scoped_lock lock(backend_mutex_);
   slots_.before_pass(rows);
   if (profiler_) profiler_->begin_pass(path);
   const Stopwatch watch;
-  runner_.run(path, rows, program, std::move(adjustments));
+  runner_.run(path, rows, program, std::move(steering));
   const double seconds = watch.seconds();
   if (profiler_) profiler_->end_pass(seconds);
   return seconds;

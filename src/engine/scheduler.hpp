@@ -44,7 +44,7 @@ class Scheduler {
   void read_prompt(Stream& stream);
   void decode(std::span<Stream* const> streams);
   double run(Path path, std::span<const Rows> rows, const Program& program,
-             std::vector<std::vector<Adjustment>> adjustments);
+             std::vector<Steering> steering);
   Guess proposals(int span, int steps);
 
   Runner& runner_;

@@ -42,6 +42,9 @@ Stream::Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int conte
       penalties_(job_->request().sampling),
       repeats_(drafting.window == 1 ? 0 : drafting.min_repeat),
       timings_(std::move(timings)) {
+  if (const auto& constraint = job_->request().constraint) {
+    matcher_.emplace(*constraint, job_->request().stop_tokens);
+  }
   sequence.sampler = sampler_for(job_->request().sampling);
 }
 
@@ -55,21 +58,45 @@ void Stream::advance_prompt(int count) {
                                .seconds = timings_.prompt_seconds});
 }
 
-Rows Stream::open_window(const DraftPolicy& policy,
-                         std::vector<std::vector<Adjustment>>& adjustments) {
+Rows Stream::open_window(const DraftPolicy& policy, std::vector<Steering>& steering) {
   std::vector<Token>& text = sequence_.tokens;
   guesses_.repeat = guess_from_repeat(text, repeats_.find(text), policy.max_drafts());
   std::span<const Draft> drafts = policy.choose(guesses_);
   drafts = drafts.first(std::min(drafts.size(), context_ - text.size()));
+  const auto row_masks = masks(drafts);
+  drafts = drafts.first(row_masks.size() - 1);
 
-  adjustments.push_back(penalties_.adjustments());
-  for (const Draft& draft : drafts) {
+  steering.push_back({penalties_.adjustments(), row_masks.front()});
+  for (size_t row = 1; const Draft& draft : drafts) {
     text.push_back(draft.token);
     penalties_.push(draft.token);
-    adjustments.push_back(penalties_.adjustments());
+    steering.push_back({penalties_.adjustments(), row_masks[row++]});
   }
   for (size_t i = 0; i < drafts.size(); ++i) penalties_.pop();
   return {slot_, sequence_.unread()};
+}
+
+std::vector<std::shared_ptr<const TokenMask>> Stream::masks(std::span<const Draft> drafts) {
+  if (!matcher_) return std::vector<std::shared_ptr<const TokenMask>>(drafts.size() + 1);
+  std::vector<Token> tokens(drafts.size());
+  std::ranges::transform(drafts, tokens.begin(), &Draft::token);
+  return matcher_->masks(tokens);
+}
+
+std::exception_ptr Stream::why_no_token() const {
+  if (matcher_ && matcher_->exhausted()) {
+    return std::make_exception_ptr(
+        InputError("the schema has too many ways to read the same text: simplify its patterns and "
+                   "alternatives"));
+  }
+  if (matcher_ && !job_->request().sampling.logit_bias.empty()) {
+    return std::make_exception_ptr(
+        InputError("logit_bias bans every token that the schema allows next: ban fewer"));
+  }
+  return std::make_exception_ptr(Error(fmt::format(
+      "the logits after token {} hold NaN or no finite value: the model's file may be damaged, so "
+      "download it again",
+      sequence_.tokens.size())));
 }
 
 int Stream::close_window(std::span<const Token> picks, Acceptance& acceptance) {
@@ -94,16 +121,14 @@ int Stream::emit(std::span<const Token> tokens) {
   for (const Token token : tokens.first(std::min<size_t>(tokens.size(), tokens_left_))) {
     if (token == kNoToken) {
       job_->publish(tokens.first(count));
-      fail(std::make_exception_ptr(Error(fmt::format(
-          "the logits after token {} hold NaN or no finite value: the model's file may be damaged, "
-          "so download it again",
-          sequence_.tokens.size()))));
+      fail(why_no_token());
       return 0;
     }
     sequence_.tokens.push_back(token);
     stopped = std::ranges::count(stops, token) > 0;
     if (stopped) break;
     penalties_.push(token);
+    if (matcher_) matcher_->advance(token);
     ++count;
   }
 

@@ -9,6 +9,7 @@
 #include "engine/repeat_index.hpp"
 #include "engine/slots.hpp"
 #include "model/runner.hpp"
+#include "text/grammar/matcher.hpp"
 
 namespace lode {
 
@@ -26,13 +27,13 @@ class Stream {
   bool ended() const { return outcome_.has_value(); }
   SlotOutcome outcome() const { return outcome_.value_or(SlotOutcome::kFailed); }
 
-  /// The adjustments for the row that picks the next token.
-  std::vector<Adjustment> adjustments() const { return penalties_.adjustments(); }
+  /// For the row that picks the next token.
+  Steering steering() { return {penalties_.adjustments(), masks({}).front()}; }
   /// Moves past `count` tokens of the prompt.
   void advance_prompt(int count);
 
-  /// Puts drafts after the last pick, and appends each row's adjustments. Returns the rows.
-  Rows open_window(const DraftPolicy& policy, std::vector<std::vector<Adjustment>>& adjustments);
+  /// Puts drafts after the last pick, and appends each row's steering. Returns the rows.
+  Rows open_window(const DraftPolicy& policy, std::vector<Steering>& steering);
   /// Keeps the window's rows for as long as each draft is the pick of the row before, and the
   /// answer goes on. Returns how many that is, which is also the number of tokens gained.
   int close_window(std::span<const Token> picks, Acceptance& acceptance);
@@ -47,6 +48,9 @@ class Stream {
 
  private:
   bool endless() const;
+  /// One for the next token, and one for each draft before the first that the grammar forbids.
+  std::vector<std::shared_ptr<const TokenMask>> masks(std::span<const Draft> drafts);
+  std::exception_ptr why_no_token() const;
 
   std::shared_ptr<Job> job_;
   int slot_;
@@ -54,6 +58,7 @@ class Stream {
   int context_;
   int tokens_left_;
   Penalties penalties_;
+  std::optional<grammar::Matcher> matcher_;
   RepeatIndex repeats_;
   Guesses guesses_;
   Timings timings_;

@@ -69,17 +69,24 @@ void BatchWriter::update_pages(const Span& span) {
 }
 
 void BatchWriter::write_adjustments(const Batch& batch, AdjustmentList* lists) {
-  size_t count = 0;
-  for (const auto& list : batch.adjustments) count += list.size();
-  if (count > adjustment_room_) {
-    adjustments_ = driver_.allocate_host(2 * count * sizeof(Adjustment));
-    adjustment_room_ = 2 * count;
+  size_t bytes = 0;
+  for (const auto& [list, mask] : batch.steering) {
+    bytes += std::span(list).size_bytes() + (mask ? mask->words().size_bytes() : 0);
+  }
+  if (bytes > adjustment_room_) {
+    adjustments_ = driver_.allocate_host(2 * bytes);
+    adjustment_room_ = 2 * bytes;
   }
   std::fill_n(lists, batch.rows(), AdjustmentList{});
-  auto* next = reinterpret_cast<Adjustment*>(adjustments_.get());
-  for (const auto& list : batch.adjustments) {
-    *lists++ = {next, static_cast<int>(list.size())};
-    next = std::ranges::copy(list, next).out;
+  uint8_t* next = adjustments_.get();
+  const auto append = [&]<class T>(std::span<const T> values) {
+    T* start = reinterpret_cast<T*>(std::exchange(next, next + values.size_bytes()));
+    std::ranges::copy(values, start);
+    return start;
+  };
+  for (const auto& [list, mask] : batch.steering) {
+    *lists++ = {append(std::span(list)), static_cast<int>(list.size()),
+                mask ? append(mask->words()) : nullptr};
   }
 }
 

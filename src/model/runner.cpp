@@ -31,11 +31,11 @@ int Runner::prompt_rows(const Sequence& sequence) const {
 }
 
 void Runner::run(Path path, std::span<const Rows> rows, const Program& program,
-                 std::vector<std::vector<Adjustment>> adjustments) {
+                 std::vector<Steering> steering) {
   batch_.path = path;
   batch_.spans.clear();
   batch_.tokens.clear();
-  batch_.adjustments = std::move(adjustments);
+  batch_.steering = std::move(steering);
   ngram_rows_.clear();
   for (const Rows& part : rows) add_span(part);
   if (ngram_table_) batch_.ngram_rows = ngram_table_->gather(ngram_rows_);

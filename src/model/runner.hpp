@@ -54,7 +54,7 @@ class Runner {
 
   /// Runs one pass. It is for the caller to move each sequence's position past the rows it keeps.
   void run(Path path, std::span<const Rows> rows, const Program& program,
-           std::vector<std::vector<Adjustment>> adjustments = {});
+           std::vector<Steering> steering = {});
   void run(Path path, const Rows& rows, const Program& program) { run(path, {&rows, 1}, program); }
 
  private:

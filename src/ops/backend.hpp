@@ -48,7 +48,7 @@ class Ops {
   /// it, if anything; else the token of the span's next row; else Span::following, or 0.
   virtual void join(const JoinWeights& weights) = 0;
   /// After HeadRows::kLast, picks each span's draft number `step` (from 0) with its sampler and
-  /// without adjustments. The draft would stand two positions after the row.
+  /// without steering. The draft would stand two positions after the row.
   virtual void propose(int step) = 0;
   /// Shrinks each span to one decode-path row: the one that `propose` last read, with its X and x,
   /// moved on by one position. Its next token is the proposal.

@@ -1,9 +1,11 @@
 // What one pass works on: rows of one or more sequences.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "base/token_mask.hpp"
 #include "formats/matrix.hpp"
 #include "ops/sampling.hpp"
 
@@ -36,13 +38,20 @@ struct Span {
   Sampler sampler;
 };
 
+/// What is done to a row of logits before a token is picked from it.
+struct Steering {
+  std::vector<Adjustment> adjustments{};    // name a token at most once
+  std::shared_ptr<const TokenMask> mask{};  // of the whole vocabulary; the rest become -inf
+
+  bool empty() const { return adjustments.empty() && !mask; }
+};
+
 struct Batch {
   Path path = Path::kDecode;
   std::vector<Span> spans;
-  std::vector<Token> tokens;  // of all spans, in order
-  Matrix ngram_rows;          // NgramShape::heads rows for each token, in the table's type
-  /// Empty, or a list for each row of logits that is sampled, naming a token at most once.
-  std::vector<std::vector<Adjustment>> adjustments;
+  std::vector<Token> tokens;       // of all spans, in order
+  Matrix ngram_rows;               // NgramShape::heads rows for each token, in the table's type
+  std::vector<Steering> steering;  // empty, or one for each row of logits that is sampled
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };
@@ -50,10 +59,10 @@ struct Batch {
 /// The most that a backend will be asked for. It sizes every buffer from this when it opens.
 struct Capacity {
   int slots = 1;
-  int context = 0;      // positions in one sequence
-  int pages = 0;        // in all sequences together
-  int rows = 0;         // in a pass
-  int logit_rows = 0;   // given to one call of Ops::head
+  int context = 0;     // positions in one sequence
+  int pages = 0;       // in all sequences together
+  int rows = 0;        // in a pass
+  int logit_rows = 0;  // given to one call of Ops::head
 };
 
 }  // namespace lode

@@ -1,4 +1,6 @@
 // The identity gate: the answer does not depend on the machinery.
+#include <gmock/gmock.h>
+
 #include <future>
 
 #include "engine/on_device.hpp"
@@ -6,6 +8,9 @@
 #include "model/logits.hpp"
 #include "support/moved_state.hpp"
 #include "support/random.hpp"
+#include "text/grammar/reply.hpp"
+#include "text/grammar/token_index.hpp"
+#include "text/tokenizer.hpp"
 
 namespace lode::test {
 namespace {
@@ -113,6 +118,27 @@ TEST_P(Identity, IdsAreTheSameHoweverTheyAreDraftedAndBatched) {
   if (drafting.draft_file() != nullptr) {
     EXPECT_GT(check("the draft layer", drafting_runner, {.window = 4, .min_repeat = 0}, kAlone), 5);
   }
+}
+
+TEST_P(Identity, IdsUnderAGrammarAreTheSameHoweverTheyAreDrafted) {
+  const Model model(write_model(), "");
+  const Tokenizer tokenizer(model.file());
+  const grammar::TokenIndex index(tokenizer);
+  // The prompt suggests drafts that the grammar allows, and others that it forbids.
+  const std::string schema = R"({"type":"string","pattern":"^(ab[cd],){6}$"})";
+  Request request{.prompt = tokenizer.encode(R"("abc,abc,abx,abd,abd,ab")"),
+                  .sampling = {.temperature = 4, .seed = 3, .logit_bias = {{'x', 100}}},
+                  .constraint = {{grammar::compile({.schema = {{"schema", schema}}}), &index}},
+                  .stop_tokens = {kTurnEnd},
+                  .reuse_prefix = false};
+  Runner runner(model, *device, {.context = kPageSize});
+  const Completion plain = Scheduler(runner, {.window = 1}).generate(request);
+  EXPECT_THAT(tokenizer.decode(plain.tokens), testing::MatchesRegex("\"(ab[cd],){6}\""));
+  EXPECT_EQ(plain.finish, Finish::kStop);
+
+  const Completion drafted = Scheduler(runner, {.window = 8, .min_repeat = 1}).generate(request);
+  EXPECT_EQ(drafted.tokens, plain.tokens);
+  EXPECT_GT(drafted.timings.drafts_accepted, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Identity, device_cases({"qwen4exp", "qwen35moe", "qwen35", "llama"}),

@@ -60,6 +60,7 @@ TEST_P(Picks, AreTheHosts) {
   const auto spans = take<SpanEntry>(kMaxWindow);
   const auto lists = take<AdjustmentList>(kMaxWindow);
   const auto adjustments = take<Adjustment>(kAdjusted);
+  const auto mask_words = take<uint32_t>(TokenMask(size).words().size());
   const auto picks = take<Token>(kMaxWindow);
   const auto proposals = take<Proposal>(kMaxWindow * kMaxWindow);
   LogitRows all = {logits.data(), size, emittable, nullptr, take<float>(logits.size()).data(),
@@ -72,10 +73,14 @@ TEST_P(Picks, AreTheHosts) {
     const bool proposes = trial % 3 == 2;
     for (int i = 0; i < kAdjusted; ++i)
       adjustments[i] = {i * size / kAdjusted, 1 + random.uniform(), 20 * random.normal()};
+    const auto mask = std::make_shared<TokenMask>(size);
+    for (int i = one_of(random, 0, 3, size); i > 0; --i) mask->allow(random.below(size));
+    std::ranges::copy(mask->words(), mask_words.begin());
     for (int r = 0; r < count; ++r) {
       fill_row(logits.subspan(r * size, size), random);
       rows[r] = {.position = trial, .span = r};
-      lists[r] = {adjustments.data(), one_of(random, 0, kAdjusted)};
+      lists[r] = {adjustments.data(), one_of(random, 0, kAdjusted),
+                  random.below(3) == 0 ? mask_words.data() : nullptr};
       spans[r].sampler = {one_of(random, 0.0F, 0.05F, 0.7F, 4.0F),
                           one_of(random, 0, 1, 5, 20, 1000),
                           one_of(random, 1.0F, 0.95F, 0.43F, 0.0F),
@@ -106,8 +111,9 @@ TEST_P(Picks, AreTheHosts) {
         EXPECT_NEAR(proposals[r * kMaxWindow].probability, expected.probability,
                     1e-4 * expected.probability);
       } else {
-        EXPECT_EQ(picks[r], host::pick_token(row, adjustments.first(lists[r].count),
-                                             spans[r].sampler, trial + 1));
+        const Steering steering{{adjustments.begin(), adjustments.begin() + lists[r].count},
+                                lists[r].mask != nullptr ? mask : nullptr};
+        EXPECT_EQ(picks[r], host::pick_token(row, steering, spans[r].sampler, trial + 1));
       }
     }
   }

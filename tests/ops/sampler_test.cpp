@@ -100,12 +100,24 @@ TEST(Sampler, PicksNothingFromARowThatIsNotFinite) {
 TEST(Sampler, AppliesAdjustmentsToEmittableTokens) {
   const std::vector<float> logits = {4, 3, -1};
   const auto pick = [&](const std::vector<Adjustment>& some) {
-    return pick_token(logits, some, {}, 0);
+    return pick_token(logits, {some}, {}, 0);
   };
   EXPECT_EQ(pick({{.token = 0, .penalty = 2}}), 1);
   EXPECT_EQ(pick({{.token = 2, .bias = 6}}), 2);
   EXPECT_EQ(pick({{.token = 2, .penalty = 3, .bias = 6}}), 0);
   EXPECT_EQ(pick({{.token = 3, .bias = 100}}), 0);
+}
+
+TEST(Sampler, PicksOnlyWhatTheMaskAllowsWhateverTheBias) {
+  std::vector<float> logits(70, 9);
+  logits[33] = 1;
+  logits[69] = 2;
+  const auto mask = std::make_shared<TokenMask>(70);
+  EXPECT_EQ(pick_token(logits, {.mask = mask}, {}, 0), kNoToken);
+  mask->allow(33);
+  mask->allow(69);
+  EXPECT_EQ(pick_token(logits, {{{.token = 34, .bias = 100}}, mask}, {}, 0), 69);
+  EXPECT_EQ(pick_token(logits, {{{.token = 33, .bias = 2}}, mask}, {}, 0), 33);
 }
 
 TEST(Sampler, ProposesWithTheShareAtTemperatureOne) {

@@ -43,7 +43,7 @@ LODE_DEVICE Token draw(const LogitRows& rows, const Sampler& sampler, int positi
                        PickSpace& space) {
   const int row = block().x;
   const Slice* slices = element(rows.slices, row, rows.slice_count());
-  const bool adjusted = rows.adjustments != nullptr && rows.adjustments[row].count != 0;
+  const bool adjusted = rows.adjustments != nullptr && rows.adjustments[row].any();
   const float* logits = element(adjusted ? rows.adjusted : rows.logits, row, rows.vocabulary);
 
   // The k best tokens lie in the k slices with the best tops, and are no worse than those tops.
@@ -137,7 +137,16 @@ LODE_KERNEL(Summarise, Summarise::kWarps* kLanes, 1) {
       values[i] = token_of(i) < rows.emittable ? from[token_of(i)] : -kInfinity;
   };
   read(logits);
-  if (list.count != 0) {
+  if (list.mask != nullptr) {
+    // A word covers one token of each lane. The warp fetches its words in one read over the bus.
+    const int word = slice * kOwn + lane();
+    const uint32_t own = lane() < kOwn && word * kLanes < rows.emittable ? list.mask[word] : 0;
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      if ((shuffle(own, i) >> lane() & 1) == 0) values[i] = -kInfinity;
+    }
+  }
+  if (list.any()) {
     float* adjusted = element(rows.adjusted, row, rows.vocabulary);
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
@@ -147,7 +156,7 @@ LODE_KERNEL(Summarise, Summarise::kWarps* kLanes, 1) {
     for (int i = thread(); i < list.count; i += threads()) {
       const Adjustment adjust = list.entries[i];
       if (adjust.token < rows.emittable && adjust.token / (warps() * Slice::kTokens) == block().x) {
-        adjusted[adjust.token] = adjust(logits[adjust.token]);
+        adjusted[adjust.token] = adjust(adjusted[adjust.token]);
       }
     }
     sync_block();

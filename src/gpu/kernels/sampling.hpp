@@ -6,10 +6,13 @@
 
 namespace lode::gpu {
 
-/// A row's adjustments, which stay in host memory.
+/// A row's Steering, which stays in host memory.
 struct alignas(16) AdjustmentList {
   const Adjustment* entries;
   int count;
+  const uint32_t* mask;  // TokenMask::words, or null
+
+  LODE_SHARED bool any() const { return count != 0 || mask != nullptr; }
 };
 
 struct alignas(16) Slice {

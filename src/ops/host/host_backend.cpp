@@ -245,13 +245,13 @@ Vector HostBackend::emittable_logits(int row) const {
 }
 
 void HostBackend::sample() {
-  const auto& adjustments = batch_->adjustments;
+  const std::vector<Steering>& steering = batch_->steering;
+  const Steering none;
   picks_.resize(logit_rows_.size());
   pool_.run(logits_.count, [&](int task, int) {
     const auto i = static_cast<size_t>(task);
     const int row = logit_rows_[i];
-    picks_[i] = pick_token(emittable_logits(task),
-                           i < adjustments.size() ? adjustments[i] : std::span<const Adjustment>(),
+    picks_[i] = pick_token(emittable_logits(task), i < steering.size() ? steering[i] : none,
                            pass_.span_of(row).sampler, pass_.row(row).position + 1);
   });
   pass_.accept(logit_rows_, picks_);

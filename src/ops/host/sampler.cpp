@@ -48,6 +48,20 @@ float largest_of(Vector logits) {
   return std::ranges::max(lanes);
 }
 
+void apply_mask(const TokenMask& mask, std::span<float> logits) {
+  constexpr size_t kBits = TokenMask::kWordBits;
+  for (size_t first = 0; first < logits.size(); first += kBits) {
+    const uint32_t word = mask.words()[first / kBits];
+    const std::span some = logits.subspan(first, std::min(kBits, logits.size() - first));
+    if (word == 0) {
+      std::ranges::fill(some, -kInfinity);
+    } else if (~word != 0) {
+      for (size_t i = 0; i < some.size(); ++i)
+        some[i] = (word >> i & 1) != 0 ? some[i] : -kInfinity;
+    }
+  }
+}
+
 class LogitRow {
  public:
   explicit LogitRow(Vector logits) : logits_(logits), maxima_(ceil_div(logits.size(), kRun)) {
@@ -152,11 +166,11 @@ class LogitRow {
 
 }  // namespace
 
-Token pick_token(Vector logits, std::span<const Adjustment> adjustments, const Sampler& sampler,
-                 int position) {
-  if (adjustments.empty()) return LogitRow(logits).pick(sampler, position);
+Token pick_token(Vector logits, const Steering& steering, const Sampler& sampler, int position) {
+  if (steering.empty()) return LogitRow(logits).pick(sampler, position);
   std::vector<float> adjusted(logits.begin(), logits.end());
-  for (const Adjustment& adjustment : adjustments) {
+  if (steering.mask) apply_mask(*steering.mask, adjusted);
+  for (const Adjustment& adjustment : steering.adjustments) {
     const auto token = static_cast<size_t>(adjustment.token);
     if (token < adjusted.size()) adjusted[token] = adjustment(adjusted[token]);
   }

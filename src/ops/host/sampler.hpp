@@ -1,16 +1,14 @@
 // The rules of ops/sampling.hpp, on the host. `logits` are those of the emittable tokens.
 #pragma once
 
-#include <span>
-
+#include "ops/batch.hpp"
 #include "ops/operands.hpp"
 #include "ops/sampling.hpp"
 
 namespace lode::host {
 
 /// The token to stand at `position`.
-Token pick_token(Vector logits, std::span<const Adjustment> adjustments, const Sampler& sampler,
-                 int position);
+Token pick_token(Vector logits, const Steering& steering, const Sampler& sampler, int position);
 
 Proposal propose_token(Vector logits, const Sampler& sampler, int position);
 
