@@ -43,7 +43,6 @@ Conversation read_conversation(const Exchange& exchange) {
     chat.tools.push_back(make_tool(function["name"].text(), function, function["parameters"]));
   }
   exchange.tool_order.restore(chat.tools);
-  conversation.may_call = read_tool_choice(body["tool_choice"]);
   read_template_options(body, chat);
 
   if (const Field continues = body["continue_final_message"]; !continues.flag_or(false)) {

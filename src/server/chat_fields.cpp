@@ -78,20 +78,13 @@ Tool make_tool(const std::string& name, const Field& declaration, const Field& p
     declaration["name"].mismatch(
         fmt::format("1 to {} bytes without <, > or a newline", kLongestName));
   }
-  declaration["strict"].forbid("false");
   Json function = {{"name", name}};
   if (const Field description = declaration["description"]) {
     function["description"] = description.text();
   }
   if (parameters) function["parameters"] = parameters.object();
-  return {name, dump_json({{"type", "function"}, {"function", std::move(function)}})};
-}
-
-bool read_tool_choice(const Field& choice) {
-  const Field type = choice.is_object() ? choice["type"] : choice;
-  if (!choice || type.is("auto")) return true;
-  if (type.is("none")) return false;
-  choice.unsupported("forcing a tool call", "send auto or none");
+  return {name, dump_json({{"type", "function"}, {"function", std::move(function)}}),
+          declaration["strict"].flag_or(false)};
 }
 
 std::string read_arguments(const Field& arguments) {

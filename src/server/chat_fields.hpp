@@ -27,9 +27,6 @@ void append_part(std::string& text, std::string_view part);
 /// `declaration` may have a description, and `parameters` is a JSON Schema.
 Tool make_tool(const std::string& name, const Field& declaration, const Field& parameters);
 
-/// Whether calls are allowed.
-bool read_tool_choice(const Field& choice);
-
 /// An object, or a string that holds one, as the text of an object.
 std::string read_arguments(const Field& arguments);
 

@@ -20,6 +20,7 @@ class Field {
   explicit Field(const Json& body) : Field(&body, "") {}
 
   explicit operator bool() const { return json_ != nullptr; }
+  const std::string& path() const { return path_; }
   bool is_text() const;
   bool is_list() const;
   bool is_object() const;

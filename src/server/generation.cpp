@@ -62,10 +62,8 @@ class Generation {
   void run() {
     Finish finish = generate(std::min(query_.thinking_budget, room()));
     if (finish == Finish::kLength && room() > 0) {
-      if (parser_.thinking()) {
-        take(parser_.finish(true));
-        insert(std::string(kWrapUp).append(kThinkingEnd));
-      }
+      if (parser_.thinking()) take(parser_.finish(true));  // It may have held back a </think>
+      if (parser_.thinking()) insert(std::string(kWrapUp).append(kThinkingEnd));
       finish = generate(room());
     }
     take(parser_.finish(finish != Finish::kStop));
@@ -91,6 +89,9 @@ class Generation {
     }
     Request request = query_.request;
     request.prompt.insert(request.prompt.end(), tokens_.begin(), tokens_.end());
+    if (request.constraint) {
+      for (const Token token : tokens_) request.constraint->written += tokenizer_.piece(token);
+    }
     request.max_tokens = max_tokens;
     request.reuse_prefix |= !first;
     const Completion completion = exchange_.engine.generate(request, listener);

@@ -28,14 +28,13 @@ class ConversationReader {
  public:
   Conversation read(const Exchange& exchange) && {
     const Field& body = exchange.body;
-    body["output_config"]["format"].forbid();
-    body["output_format"].forbid();
+    const Field format = body["output_config"]["format"];
+    conversation_.schema = read_format(format ? format : body["output_format"]);
     body["mcp_servers"].forbid("[]");
 
     for (const Field& tool : body["tools"].items()) read_tool(tool);
     exchange.tool_order.restore(chat_.tools);
-    conversation_.may_call = read_tool_choice(body["tool_choice"]);
-    conversation_.undeclared_tools = !deferred_.empty();
+    for (const auto& [name, tool] : deferred_) conversation_.deferred_tools.push_back(tool);
 
     if (std::string system = read_system(body["system"]); !system.empty()) {
       chat_.messages.push_back({.role = Role::kSystem, .content = std::move(system)});
@@ -236,9 +235,6 @@ void post_messages(const Exchange& exchange) {
   Query query = make_query(exchange.engine, body, ConversationReader().read(exchange));
   if (const Field budget = body["thinking"]["budget_tokens"]; budget && query.format.thinking) {
     query.thinking_budget = std::min<int>(query.thinking_budget, budget.integer(0));
-  }
-  if (body["tool_choice"].is_object()) {
-    query.one_call |= body["tool_choice"]["disable_parallel_tool_use"].flag_or(false);
   }
   MessageWriter writer(body);
   answer(exchange, std::move(query), writer);

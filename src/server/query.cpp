@@ -23,7 +23,6 @@ constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::str
     {"top_logprobs", "0"},
     {"n_probs", "0"},
     {"prompt_logprobs", "null"},
-    {"response_format", R"({"type":"text"})"},
     {"json_schema", "null"},
     {"grammar", R"("")"},
     {"guided_json", "null"},
@@ -166,6 +165,12 @@ int read_thinking_budget(const Field& body, int max_tokens) {
   return max_tokens < 1024 ? max_tokens : max_tokens - std::max(max_tokens / 4, 512);
 }
 
+void constrain(const Engine& engine, const grammar::ReplyRules& rules, Query& query) {
+  query.request.constraint = {grammar::compile(rules), &engine.token_index()};
+  query.format.json = rules.schema.has_value();
+  query.format.undeclared_tools = false;
+}
+
 }  // namespace
 
 bool Conversation::ends_with_answer() const {
@@ -190,12 +195,26 @@ Query make_query(const Engine& engine, const Field& body, const Conversation& co
   query.format.thinking = prompt.thinking;
   const int budget = read_thinking_budget(body, query.request.max_tokens);
   if (prompt.thinking) query.thinking_budget = budget;
-  query.one_call = !body["parallel_tool_calls"].flag_or(true);
-  if (conversation.may_call) {
-    query.format.tools = conversation.chat.tools;
-    query.format.undeclared_tools = conversation.undeclared_tools;
-  } else if (const std::optional<Token> call = engine.tokenizer().find_added("<tool_call>")) {
+
+  std::vector<Tool> offered = conversation.chat.tools;
+  std::ranges::copy(conversation.deferred_tools, std::back_inserter(offered));
+  const ToolChoice choice = read_tool_choice(body, std::move(offered));
+  query.one_call = choice.one_call;
+  query.format.tools = choice.tools;
+  query.format.undeclared_tools = !choice.none && !conversation.deferred_tools.empty();
+  if (const auto call = engine.tokenizer().find_added("<tool_call>"); call && choice.none) {
     query.request.sampling.logit_bias[*call] = -INFINITY;
+  }
+
+  const auto schema =
+      conversation.schema ? conversation.schema : read_format(body["response_format"]);
+  if (schema && conversation.answer_start) {
+    body["messages"].unsupported("continuing an answer under a schema", "end with a user's turn");
+  }
+  if (schema || choice.must_call || choice.narrowed ||
+      std::ranges::any_of(choice.tools, &Tool::strict)) {
+    constrain(engine, {prompt.thinking, schema, choice.tools, choice.must_call, choice.one_call},
+              query);
   }
   return query;
 }
@@ -204,6 +223,9 @@ Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token>
   // The sampling for thinking is the one without a penalty, which suits plain text.
   Query query = read_query(engine, body, std::move(prompt), true);
   query.format.raw = true;
+  if (const auto schema = read_format(body["response_format"])) {
+    constrain(engine, {.schema = schema}, query);
+  }
   return query;
 }
 

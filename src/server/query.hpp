@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/request.hpp"
+#include "server/constraints.hpp"
 #include "server/field.hpp"
 #include "text/chat.hpp"
 #include "text/chat_template.hpp"
@@ -29,8 +30,8 @@ struct Query {
 struct Conversation {
   Chat chat;
   std::optional<std::string> answer_start;
-  bool may_call = true;  ///< If not, the tools stay in the prompt, which keeps its cached prefix
-  bool undeclared_tools = false;
+  std::vector<Tool> deferred_tools;             ///< Not at the top of the prompt, but may be called
+  std::optional<grammar::AnswerSchema> schema;  ///< From a field other than `response_format`
 
   /// Whether the last message is an assistant's, and has no calls.
   bool ends_with_answer() const;

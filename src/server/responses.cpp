@@ -89,7 +89,6 @@ Conversation read_conversation(const Exchange& exchange, ClientTools& tools) {
   }
   body["background"].forbid("false");
   body["truncation"].forbid(R"("disabled")");
-  body["text"]["format"].forbid(R"({"type":"text"})");
 
   Conversation conversation;
   Chat& chat = conversation.chat;
@@ -104,7 +103,7 @@ Conversation read_conversation(const Exchange& exchange, ClientTools& tools) {
   }
   read_tools(body["tools"], "", chat, tools);
   exchange.tool_order.restore(chat.tools);
-  conversation.may_call = read_tool_choice(body["tool_choice"]);
+  conversation.schema = read_format(body["text"]["format"]);
   read_template_options(body, chat);
   return conversation;
 }
@@ -131,7 +130,7 @@ class ResponseWriter : public ReplyWriter {
   ResponseWriter(const Field& body, ClientTools tools)
       : tools_(std::move(tools)),
         settings_({{"parallel_tool_calls", body["parallel_tool_calls"].flag_or(true)},
-                   {"tool_choice", read_tool_choice(body["tool_choice"]) ? "auto" : "none"},
+                   {"tool_choice", body.object().value("tool_choice", Json("auto"))},
                    {"tools", Json::array()},
                    {"store", false}}) {
     for (const Field& tool : body["tools"].items()) settings_["tools"].push_back(tool.object());

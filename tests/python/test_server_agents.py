@@ -188,11 +188,11 @@ def test_codexs_kinds_of_tools(start, respond):
         (
             "messages",
             {"output_config": {"format": {"type": "json_schema"}}},
-            "output_config.format",
+            "output_config.format.schema",
         ),
         ("messages", {"thinking": {"budget_tokens": "all"}}, "thinking.budget_tokens"),
         ("responses", {"previous_response_id": "resp_1"}, "previous_response_id"),
-        ("responses", {"text": {"format": {"type": "json_object"}}}, "text.format"),
+        ("responses", {"text": {"format": {"type": "yaml"}}}, "text.format.type"),
         ("responses", {"input": 5}, "input"),
         ("completions", {"prompt": ["a", "b"]}, "prompt"),
         ("completions", {"prompt": [99999]}, "prompt[0]"),
