@@ -182,6 +182,25 @@ TEST_P(Rounds, PickAndDraftTheSameInAnyWindowsBesideAnotherSequence) {
   }
 }
 
+TEST_P(Rounds, SteerEachRowByItsOwnMaskAndAdjustments) {
+  const Model model(own_case().model.write(folder.path()), "");
+  const auto device = open_gpu(std::move(driver));
+  Runner runner(model, *device, {.context = kLength});
+  read_prompt(runner, 0);
+  const auto only = [&](std::initializer_list<Token> tokens) {
+    const auto mask = std::make_shared<TokenMask>(model.shape().vocabulary);
+    for (const Token token : tokens) mask->allow(token);
+    return mask;
+  };
+  runner.sequence(0).tokens.insert(runner.sequence(0).tokens.end(), {7, 8});
+  const Rows rows{0, 3};
+  runner.run(Path::kDecode, {&rows, 1}, round_program(runner.weights(), HeadRows::kAll, 0),
+             {{.mask = only({290})},
+              {.adjustments = {{.token = 5, .bias = 1000}}},
+              {{{.token = 6, .bias = 2000}, {.token = 70, .bias = 1000}}, only({3, 70})}});
+  EXPECT_TRUE(std::ranges::equal(runner.backend().picks().first(3), std::array{290, 5, 70}));
+}
+
 TEST_P(Rounds, DraftWhatTheReferenceDrafts) {
   const Model model(own_case().model.write(folder.path()), "");
   const auto drafts_on = [&](Device& device) {
