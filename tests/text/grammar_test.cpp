@@ -128,6 +128,18 @@ TEST(Grammar, PatternsSearchUnlessAnchored) {
       .expect({R"("")", R"("aab-aé")", R"("\t")", R"("-")"}, {R"("b")", R"("éé")", R"("x")"});
 }
 
+TEST(Grammar, APatternMayHaveLengthsThatItKeepsTo) {
+  const auto schema = [](int least, int most) {
+    return rules_for(fmt::format(
+        R"({{"pattern":"^(a|bc){{2,3}}d?$","minLength":{},"maxLength":{}}})", least, most));
+  };
+  Language(schema(2, 7)).expect({R"("aa")", R"("bcbcbcd")"}, {R"("a")"});
+  EXPECT_THAT(refusal([&] { compile(schema(3, 7)); }), HasSubstr("beside a length"));
+  EXPECT_THAT(refusal([&] { compile(schema(2, 6)); }), HasSubstr("beside a length"));
+  Language(R"({"format":"uri","minLength":1,"maxLength":2083})")
+      .expect({R"("ftp://example.org")"}, {R"("")"});
+}
+
 TEST(Grammar, FormatsAreEnforced) {
   const auto format = [](std::string_view name) {
     return Language(fmt::format(R"({{"type":"string","format":"{}"}})", name));
@@ -190,7 +202,7 @@ TEST(Grammar, RefusesByNameWhatItCannotEnforce) {
       {R"({"pattern":"a(?=b"})", "without lookaround"},
       {R"({"pattern":"\\bword"})", R"("pattern" at #)"},
       {R"({"pattern":"[a"})", "found the end"},
-      {R"({"pattern":"a","maxLength":3})", "beside a length"},
+      {R"({"pattern":"a","allOf":[{"format":"date"}]})", "beside another pattern"},
       {R"({"enum":["a","bb"],"maxLength":1})", R"("maxLength" at #)"},
       {R"({"oneOf":[{"type":"number"},{"type":"integer"}]})", R"("oneOf" at #)"},
       {R"({"oneOf":[{"type":"object","properties":{"k":{"const":1}}},

@@ -183,6 +183,26 @@ Pattern parse_pattern(std::string_view expression) {
   return Parser(expression).whole();
 }
 
+Count lengths_of(const Pattern& pattern) {
+  const auto capped = [](uint64_t least, uint64_t most) {
+    return Count{static_cast<uint32_t>(std::min<uint64_t>(least, Count::kUnbounded)),
+                 static_cast<uint32_t>(std::min<uint64_t>(most, Count::kUnbounded))};
+  };
+  if (pattern.kind == Kind::kCharacter) return {1, 1};
+  Count all = pattern.kind == Kind::kChoice ? Count{Count::kUnbounded, 0} : Count{0, 0};
+  for (const Pattern& part : pattern.parts) {
+    const auto [least, most] = lengths_of(part);
+    if (pattern.kind == Kind::kChoice) {
+      all = {std::min(all.least, least), std::max(all.most, most)};
+    } else if (pattern.kind == Kind::kSequence) {
+      all = capped(uint64_t{all.least} + least, uint64_t{all.most} + most);
+    } else {
+      all = capped(uint64_t{pattern.count.least} * least, uint64_t{pattern.count.most} * most);
+    }
+  }
+  return all;
+}
+
 std::optional<std::string_view> format_expression(std::string_view format) {
   static const auto expressions = [] {
     const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
@@ -193,8 +213,11 @@ std::optional<std::string_view> format_expression(std::string_view format) {
     const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
     const std::string time = clock + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + clock + ")";
     const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-    const std::string host = R"(([a-z\d]+(-[a-z\d]+)*\.)+[a-z]{2,24})";
-    const std::string in_uri = R"(([\w.~!$&'()*+,;=:@/?-]|%[\dA-F]{2})*)";
+    const std::string host = R"(([a-z\d]([a-z\d-]{0,61}[a-z\d])?\.){1,5}[a-z]{2,24})";
+    // pydantic gives a URL a maxLength of 2083, which these stay below.
+    const std::string in_uri = R"([\w.~!$&'()*+,;=:@/?-])";
+    const std::string path =
+        fmt::format(R"([/?]{0}{{0,400}}(%[\dA-F]{{2}}{0}{{0,30}}){{0,30}})", in_uri);
     std::map<std::string, std::string, std::less<>> all = {
         {"date", date},
         {"time", time},
@@ -202,8 +225,9 @@ std::optional<std::string_view> format_expression(std::string_view format) {
         {"uuid", R"([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})"},
         {"ipv4", octet + R"((\.)" + octet + "){3}"},
         {"email", R"([\w+-]+(\.[\w+-]+)*@)" + host},
-        {"uri", "[a-z]{1,16}://(localhost|" + host + R"()(:[1-9]\d{0,3})?([/?])" + in_uri + ")?(#" +
-                    in_uri + ")?"},
+        {"uri",
+         fmt::format(R"([a-z]{{1,16}}://(localhost|{})(:[1-9]\d{{0,3}})?({})?(#{}{{0,200}})?)",
+                     host, path, in_uri)},
     };
     for (auto& [name, expression] : all) expression = fmt::format("^{}$", expression);
     return all;

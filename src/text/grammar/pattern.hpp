@@ -25,6 +25,9 @@ struct Pattern {
 /// lookaround, back references, word boundaries, Unicode properties and anchors inside a group.
 Pattern parse_pattern(std::string_view expression);
 
+/// Bounds on the characters in the pattern's strings.
+Count lengths_of(const Pattern& pattern);
+
 /// An expression whose strings all have this `format`, if it is one that Lode knows.
 std::optional<std::string_view> format_expression(std::string_view format);
 

@@ -274,7 +274,7 @@ void Schema::merge_values(const Terms& terms, Form& form) {
   }
 }
 
-void Schema::merge_strings(const Terms& terms, Form& form) const {
+void Schema::merge_strings(const Terms& terms, Form& form) {
   for (const Json* term : terms) {
     narrow(form.length, member(*term, "minLength"), member(*term, "maxLength"));
   }
@@ -291,10 +291,14 @@ void Schema::merge_strings(const Terms& terms, Form& form) const {
                          "use a pattern",
                          text(*value)));
     }
-    if (is_format && form.length == Count{.least = 1}) form.length = {};  // No format is empty
-    if (form.length != Count() || (form.pattern && form.pattern != pattern)) {
+    if (form.pattern && form.pattern != pattern) {
+      refuse(*term, keyword, "Lode cannot enforce this beside another pattern; say it all in one");
+    }
+    spend(pattern->size());
+    if (const Count own = lengths_of(parse_pattern(*pattern));
+        own.least < form.length.least || own.most > form.length.most) {
       refuse(*term, keyword,
-             "Lode cannot enforce this beside a length or another pattern; say it all in one");
+             "Lode cannot enforce this beside a length that it may break; count in the pattern");
     }
     form.pattern = pattern;
   }

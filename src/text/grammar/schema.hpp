@@ -46,7 +46,7 @@ struct Form {
   Interval interval;
 
   Count length;
-  std::optional<std::string_view> pattern;  ///< Is never set together with `length`
+  std::optional<std::string_view> pattern;  ///< Whose strings are all within `length`
 
   std::vector<Terms> first_items;
   Terms later_items;
@@ -86,7 +86,7 @@ class Schema {
 
   Form merge(const Terms& terms);
   void merge_values(const Terms& terms, Form& form);
-  void merge_strings(const Terms& terms, Form& form) const;
+  void merge_strings(const Terms& terms, Form& form);
   void merge_items(const Terms& terms, Form& form);
   void merge_properties(const Terms& terms, Form& form);
 
