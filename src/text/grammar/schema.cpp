@@ -75,7 +75,8 @@ void Schema::refuse(const Json& schema, std::string_view keyword, std::string_vi
 }
 
 void Schema::spend(size_t steps) {
-  if ((steps_ += steps) <= kMaxSchemaSteps) return;
+  steps_ += steps;
+  if (steps_ <= kMaxSchemaSteps) return;
   refuse(
       fmt::format("expected alternatives that multiply out in {} steps, found more; use fewer "
                   "of allOf, anyOf and oneOf together",
