@@ -29,6 +29,12 @@ std::string times(int count, std::string_view text) {
   return all;
 }
 
+std::string call(std::string_view name, std::string_view value) {
+  return fmt::format(
+      "<tool_call>\n<function={}>\n<parameter=n>\n{}\n</parameter>\n</function>\n</tool_call>",
+      name, value);
+}
+
 class Language {
  public:
   explicit Language(const ReplyRules& rules) : grammar_(compile(rules)), automaton_(*grammar_) {}
@@ -176,11 +182,6 @@ TEST(Grammar, ThinkingIsFreeUntilItsEnd) {
 }
 
 TEST(Grammar, CallsFollowTheChoice) {
-  const auto call = [](std::string_view name, std::string_view value) {
-    return fmt::format(
-        "<tool_call>\n<function={}>\n<parameter=n>\n{}\n</parameter>\n</function>\n</tool_call>",
-        name, value);
-  };
   ReplyRules rules{
       .tools = {strict_tool(R"({"properties":{"n":{"type":"integer"}}})"), Tool{"loose"}}};
   const std::string two = call("f", "1") + '\n' + call("loose", "a < b\n<p>");
@@ -190,6 +191,18 @@ TEST(Grammar, CallsFollowTheChoice) {
   Language(rules).expect({two}, {"", "Text\n\n" + call("f", "1")});
   rules.one_call = true;
   Language(rules).expect({call("f", "1")}, {two});
+}
+
+TEST(Grammar, ABareStringIsNeverReadAsAValueThatTheSchemaForbids) {
+  const auto calls = [](std::string_view schema) {
+    return Language(
+        ReplyRules{.tools = {strict_tool(fmt::format(R"({{"properties":{{"n":{}}}}})", schema))}});
+  };
+  calls(R"({"type":"string"})").expect({call("f", "7"), call("f", " {}")}, {});
+  calls(R"({"type":["string","integer","array"],"minimum":50,"minItems":1})")
+      .expect({call("f", "70"), call("f", "a7"), call("f", "{}")},
+              {call("f", "7"), call("f", " 7"), call("f", "[]")});
+  calls(R"({"enum":["1",2,"x"]})").expect({call("f", "2"), call("f", "x")}, {call("f", "1")});
 }
 
 TEST(Grammar, RefusesByNameWhatItCannotEnforce) {
