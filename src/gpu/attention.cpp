@@ -96,11 +96,11 @@ void choose_blocks(const Pass& pass, const AttentionLayer& layer, const Scratch&
     const int rows = std::min(batch, pass.rows - first);
     const ScoreBlocks args = {{}, layer, first, scratch.scores, stride};
     pass.queue.add(args, {"indexer scores", {blocks, rows}, ScoreBlocks::kWarps * kLanes});
-    pass.queue.add(SelectBlocks{args}, {"indexer selection",
-                                        {rows},
-                                        pass.decodes() ? knob("K_SEL", SelectBlocks::kThreads)
-                                                       : SelectBlocks::kThreads / 4,
-                                        SelectBlocks::kSharedBytes});
+    pass.queue.add(SelectBlocks{args},
+                   {"indexer selection",
+                    {rows},
+                    pass.decodes() ? knob("K_SEL", 512) : SelectBlocks::kThreads / 4,
+                    SelectBlocks::kSharedBytes});
   }
 }
 
@@ -110,7 +110,7 @@ void attend(const Pass& pass, const AttentionLayer& layer, const AttentionParts&
   const int most_keys = layer.selects(pass.positions)
                             ? layer.indexer.budget + layer.indexer.block_size
                             : pass.positions;
-  const Attend args = {{}, layer, parts};
+  const Attend args = {{}, layer, parts, pass.decodes() ? Reuse::kNone : Reuse::kSome};
   const auto work = [&](size_t shared_bytes) {
     return Work{
         "attention",
@@ -123,10 +123,10 @@ void attend(const Pass& pass, const AttentionLayer& layer, const AttentionParts&
   if (shape.head_size == 128) pass.queue.add(Attend128{args}, work(sizeof(Attend::Shared<128>)));
   if (shape.head_size == 256) pass.queue.add(Attend256{args}, work(sizeof(Attend::Shared<256>)));
 
-  const int threads = shape.head_size * (pass.decodes() ? 3 : 1);
+  const int threads = shape.head_size / 4 * (pass.decodes() ? MergeParts::kMaxTeams : 4);
   pass.queue.add(
       MergeParts{{}, layer, parts, out},
-      {"attention merge", {shape.query_heads, pass.rows}, threads, sizeof(float) * threads});
+      {"attention merge", {shape.query_heads, pass.rows}, threads, sizeof(Floats4) * threads});
 }
 
 }  // namespace

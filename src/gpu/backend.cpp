@@ -139,7 +139,7 @@ class GpuBackend final : public Backend {
 
   /// Makes the queue ready to launch.
   void seal() {
-    if (decodes_) queue_.plan_prefetches(driver_.card());
+    if (decodes_) queue_.tune(); /*KNOB*/
     if (!profiling_ || queue_.launches().size() >= Memory::kMostStamps) return;
     queue_.add(Fetch{}, {"", {}, kLanes});  // does nothing but note when the last stage ends
     queue_.request_stamps(memory_.stamps);
@@ -183,9 +183,7 @@ class GpuBackend final : public Backend {
       if (time == times_.end()) time = times_.insert(time, {std::string(work[i].stage)});
       ++time->calls;
       time->seconds += 1e-9 * static_cast<double>(stamps[i + 1] - stamps[i]);
-      time->bytes += static_cast<double>(work[i].expert_bytes);
-      for (const ByteRange& range : work[i].weights)
-        time->bytes += static_cast<double>(range.bytes);
+      time->bytes += static_cast<double>(work[i].weight_bytes);
     }
   }
 

@@ -52,9 +52,8 @@ void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
                   .grid = {shape.value_heads, pass.spans},
                   .threads = DeltaNet::kThreads,
                   .shared_bytes = sizeof(DeltaNet::Shared),
-                  .weights = {range_of(weights.conv),
-                              {reinterpret_cast<const uint8_t*>(states),
-                               sizeof *states * shape.value_heads}}});
+                  .weight_bytes = weights.conv.size_bytes() +
+                                  2 * sizeof states->matrix * shape.value_heads * pass.spans});
   deposit_product(pass, "mixer output", out, scratch.heads);
 }
 

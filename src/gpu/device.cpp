@@ -22,7 +22,7 @@ void check_shape(const Shape& shape) {
   at_most(shape.width, Normalise::kPerThread * 1024, "values in an embedding");
   at_most(shape.streams, kMaxStreams, "residual streams");
   if (shape.low_rank != 0)
-    at_most(shape.width, HyperSums::kMaxWidth, "values in a hyper-connection's stream");
+    at_most(shape.width, HyperDown::kMaxWidth, "values in a hyper-connection's stream");
   at_most(shape.experts.count, Route::kMaxExperts, "experts in a layer");
   at_most(shape.experts.used, Route::kMaxUsed, "experts for a token");
   at_most(shape.vocabulary, 1000000, "tokens");

@@ -68,7 +68,6 @@ Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
 }
 
 void route(const Pass& pass, const ExpertWeights& weights, const Matrices& routed, float* logits) {
-  constexpr int kWarps = 4;
   const ExpertShape& shape = pass.shape.experts;
   multiply(pass, {"router",
                   {pass.store.describe(weights.router, Use::kPrecise),
@@ -79,10 +78,8 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
   const auto table = [](const DeviceMatrix& stack) {
     return reinterpret_cast<const uint8_t* const*>(stack.data);
   };
-  const size_t table_bytes = sizeof(void*) * shape.count;
   pass.queue.add(Route{{},
                        logits,
-                       pass.rows,
                        shape.count,
                        shape.used,
                        table(routed.gate),
@@ -90,74 +87,75 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
                        table(routed.down),
                        pass.memory.choices},
                  {.stage = "routing",
-                  .grid = {ceil_div(pass.rows, kWarps)},
-                  .threads = kWarps * kLanes,
-                  .weights = {{routed.gate.data, table_bytes},
-                              {routed.up.data, table_bytes},
-                              {routed.down.data, table_bytes}}});
+                  .grid = {pass.rows},
+                  .threads = round_up(shape.count, kLanes),
+                  .shared_bytes = sizeof(Route::Shared)});
 }
 
 void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
                 const Input& hidden) {
   const int used = pass.shape.experts.used;
-  const int parts = std::min(knob("K_PARTS", 2), ceil_div(routed.gate.groups, 8));
-  const int warps = 4 * parts;
+  const int parts = std::min(knob("K_PARTS", 3), ceil_div(routed.gate.groups, 8));
+  const int warp_tiles = pass.rows == 1 ? knob("K_WT1", 1) : knob("K_WT", 2);
+  const int warps = 4 / warp_tiles * parts;
   ExpertsUp args = {};
   args.choices = pass.memory.choices;
   args.used = used;
   args.input = pass.values.x;
   args.out = hidden;
-  args.down_bytes = knob("K_DOWN", 1) * static_cast<int>(range_of(routed.down).bytes);
+  args.warp_tiles = warp_tiles;
   for (const Matrices* each : {&routed, &shared}) {
-    args.grid_bytes = std::max(
-        args.grid_bytes,
-        grid_bytes(each->gate) + (each->up.grid != each->gate.grid ? grid_bytes(each->up) : 0));
+    const int up_room = each->up.type != each->gate.type ? ExpertsUp::room_bytes(each->up) : 0;
+    args.room = std::max(args.room, ExpertsUp::room_bytes(each->gate) + up_room);
   }
 
-  // The routed experts shape the block, and the shared one fits in.
-  const Extent grid = {hidden.groups, used + 1, pass.rows};
-  int budget = (block_budget(grid.x * grid.y * grid.z, pass.card) - args.grid_bytes) / warps;
+  // The routed experts size the block, and the shared one fits in.
+  const int fixed = args.room + static_cast<int>(sizeof(float[ExpertsUp::kMaxParts][2][kGroup]));
+  int budget = (block_budget(knob("K_UPW", 32) / warps, pass.card) - fixed) / warps;
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
-      const Factor& factor = args.factors[kind][i++] = share_columns(matrix, parts, 1, budget);
-      args.warp_bytes = std::max(args.warp_bytes, warp_bytes(factor, 1));
+      const Factor& factor = args.factors[kind][i++] =
+          stream_columns(matrix, groups_each(matrix, parts), warp_tiles, budget);
+      args.buffer_bytes = std::max(args.buffer_bytes, factor.buffer_bytes);
     }
-    budget = args.warp_bytes;
+    budget = args.buffer_bytes;
     ++kind;
   }
-  pass.queue.add(
-      args, {.stage = "experts up",
-             .grid = grid,
-             .threads = warps * kLanes,
-             .shared_bytes = static_cast<size_t>(args.grid_bytes + warps * args.warp_bytes),
-             .weights = {range_of(shared.gate), range_of(shared.up)},
-             .expert_bytes = used * (range_of(routed.gate).bytes + range_of(routed.up).bytes)});
+  pass.queue.add(args, {.stage = "experts up",
+                        .grid = {hidden.groups, pass.rows, used + 1},
+                        .threads = warps * kLanes,
+                        .shared_bytes = static_cast<size_t>(fixed + warps * args.buffer_bytes),
+                        .weight_bytes = size_of(shared.gate) + size_of(shared.up) +
+                                        used * (size_of(routed.gate) + size_of(routed.up))});
 }
 
 void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatrix& shared,
                   const Input& hidden) {
   const int used = pass.shape.experts.used;
-  const Extent grid = {pass.shape.width / kTileRows, pass.rows};
-  const int tables = grid_bytes(routed) + grid_bytes(shared);
-  const int room = block_budget(grid.x * grid.y, pass.card) - tables;
-  ExpertsDown args = {{},
-                      share_columns(routed, 1, 1, room / (used + 1)),
-                      {},
-                      pass.memory.choices,
-                      used,
-                      hidden,
-                      tables,
-                      0,
-                      pass.deposit()};
-  args.warp_bytes = warp_bytes(args.routed, 1);
-  args.shared = share_columns(shared, 1, 1, room - used * args.warp_bytes);
-  pass.queue.add(args, {.stage = "experts down",
-                        .grid = grid,
-                        .threads = (used + 1) * kLanes,
-                        .shared_bytes = static_cast<size_t>(tables + used * args.warp_bytes +
-                                                            warp_bytes(args.shared, 1)),
-                        .weights = {range_of(shared)},
-                        .expert_bytes = used * range_of(routed).bytes});
+  const int warps = used + 1;
+  const int together = knob("K_DOWNB", 2);
+  const int all_tiles = pass.shape.width / kTileRows;
+  const int tiles =
+      std::min(ceil_div(all_tiles * pass.rows, together * pass.card.multiprocessors), 2 * warps);
+  ExpertsDown args = {{}, {}, pass.memory.choices, used, hidden, tiles * kTileRows, pass.deposit()};
+
+  // The routed experts leave the shared one as much as each of them takes.
+  int bytes =
+      routed.grid_bytes + shared.grid_bytes + warps * args.rows * static_cast<int>(sizeof(float));
+  const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
+    const int room =
+        (block_budget(together, pass.card) - bytes) / sharers - matrix.input_bytes(matrix.groups);
+    return stream_columns(matrix, groups_each(matrix, 1), tiles, room);
+  };
+  args.factors[0] = fit(routed, warps);
+  bytes += used * ExpertsDown::warp_bytes(args.factors[0]);
+  args.factors[1] = fit(shared, 1);
+  pass.queue.add(
+      args, {.stage = "experts down",
+             .grid = {ceil_div(all_tiles, tiles), pass.rows},
+             .threads = warps * kLanes,
+             .shared_bytes = static_cast<size_t>(bytes + ExpertsDown::warp_bytes(args.factors[1])),
+             .weight_bytes = size_of(shared) + used * size_of(routed)});
 }
 
 void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& shared,

@@ -36,11 +36,8 @@ struct Pass : Load {
   }
 };
 
-inline ByteRange range_of(const DeviceMatrix& matrix) {
-  return {matrix.data, static_cast<size_t>(matrix.rows) * matrix.row_bytes};
-}
-inline ByteRange range_of(Vector values) {
-  return {reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()};
+inline size_t size_of(const DeviceMatrix& matrix) {
+  return static_cast<size_t>(matrix.rows) * matrix.row_bytes;
 }
 
 /// What the constructor of an operation's `Scratch` takes.

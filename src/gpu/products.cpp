@@ -1,8 +1,9 @@
 #include "gpu/products.hpp"
 
 #include <algorithm>
-#include <utility>
 
+#include "base/error.hpp"
+#include "gpu/knob.hpp"
 #include "gpu/tiling.hpp"
 
 namespace lode::gpu {
@@ -11,73 +12,118 @@ namespace {
 using Target = Products::Target;
 
 std::span<Target> targets_of(Products& products) {
-  return {products.targets, static_cast<size_t>(products.count)};
+  return {products.targets, std::ranges::find(products.targets, 0, [](const Target& target) {
+            return target.factor.matrix.rows;
+          })};
 }
 
-/// Numbers the matrices' tiles, and returns how many there are. Small matrices come first: theirs
-/// tend to be the slowest tiles, and should not be the last to start.
-int lay_out(const Product& product, int tile_rows, Products& products, Work& work) {
+/// Small matrices come first: theirs tend to be the slowest blocks, and should not start last.
+Work lay_out(const Product& product, Products& products) {
   products.input = product.input;
   products.rows = product.rows;
   int width = 0;
-  for (const DeviceMatrix& matrix : product.matrices) {
+  for (int count = 0; const DeviceMatrix& matrix : product.matrices) {
     if (matrix.rows == 0) continue;
-    products.targets[products.count++] = {
-        .factor = {matrix, {}, 0}, .out = product.out + width, .stride = 0, .first_tile = 0};
-    products.grid_bytes = std::max(products.grid_bytes, grid_bytes(matrix));
+    Target& target = products.targets[count++];
+    target.factor.matrix = matrix;
+    target.out = product.out + width;
     width += matrix.rows;
   }
   std::ranges::stable_sort(targets_of(products), {},
                            [](const Target& target) { return target.factor.matrix.rows; });
 
-  int tiles = 0;
+  Work work = {.stage = product.stage, .grid = {}};
   for (Target& target : targets_of(products)) {
     target.stride = product.stride != 0 ? product.stride : width;
-    target.first_tile = tiles;
-    tiles += ceil_div(target.factor.matrix.rows, tile_rows);
-    work.weights.push_back(range_of(target.factor.matrix));
+    work.weight_bytes += size_of(target.factor.matrix);
   }
-  return tiles;
+  return work;
+}
+
+/// Numbers the blocks of weight rows, and returns how many there are.
+int number_blocks(Products& products) {
+  int blocks = 0;
+  for (int i = 0; const Target& target : products.targets) {
+    products.first_blocks[i++] = blocks;
+    if (target.factor.matrix.rows != 0) blocks += ceil_div(target.factor.matrix.rows, target.rows);
+  }
+  return blocks;
 }
 
 Work lay_out_prompt(const Product& product, Multiply& args) {
-  Work work = {.stage = product.stage, .grid = {}, .threads = Multiply::kWarps * kLanes};
-  work.grid.x = lay_out(product, Multiply::kRows, args.products, work);
+  Work work = lay_out(product, args.products);
+  work.threads = Multiply::kWarps * kLanes;
   for (Target& target : targets_of(args.products)) {
     target.factor = prompt_factor(target.factor.matrix);
-    work.shared_bytes =
-        std::max<size_t>(work.shared_bytes, args.products.grid_bytes + prompt_bytes(target.factor));
+    target.rows = Multiply::kRows;
+    work.shared_bytes = std::max<size_t>(work.shared_bytes, prompt_bytes(target.factor));
   }
+  work.grid.x = number_blocks(args.products);
   return work;
+}
+
+/// Gives a Project block of `target.inputs` rows of input its panels, and returns its shared
+/// memory.
+int fit_panels(Target& target, int warps, int budget) {
+  const DeviceMatrix matrix = target.factor.matrix;
+  const int row_bytes = pitch_for(matrix.input_bytes(matrix.groups)) +
+                        warps * target.rows * static_cast<int>(sizeof(float));
+  const int fixed = matrix.grid_bytes + target.inputs * row_bytes;
+  target.factor = stream_columns(matrix, groups_each(matrix, warps), target.rows / kTileRows,
+                                 (budget - fixed) / warps);
+  return fixed + warps * target.factor.buffer_bytes;
+}
+
+/// The same, with as many of `inputs` rows as stay within `limit` bytes.
+int fit_block(Target& target, int inputs, int warps, int budget, int limit) {
+  for (target.inputs = inputs;; target.inputs = ceil_div(target.inputs, 2)) {
+    const int bytes = fit_panels(target, warps, budget);
+    if (bytes <= limit || target.inputs == 1) return bytes;
+  }
 }
 
 }  // namespace
 
 void project(const Pass& pass, const Product& product, const Deposit& deposit) {
+  constexpr int kMostTiles = 8;
   Project args = {};
   args.deposit = deposit;
-  Work work = {.stage = product.stage, .grid = {ceil_div(product.rows, kTileInputs)}};
-  work.grid.y = lay_out(product, kTileRows, args.products, work);
-
-  // The largest matrix shapes the block, and the others fit in.
+  Work work = lay_out(product, args.products);
   const std::span<Target> targets = targets_of(args.products);
   const DeviceMatrix largest = targets.back().factor.matrix;
+  const auto is_main = [&](const Target& target) {
+    return target.factor.matrix.takes_codes == largest.takes_codes;
+  };
   const int warps = warps_for(largest, pass.card);
   const int inputs = std::min(product.rows, kTileInputs);
-  const int room =
-      (block_budget(work.grid.x * work.grid.y, pass.card) - args.products.grid_bytes) / warps;
-  int budget = 0;
-  for (const Target& target : targets) {
-    if (target.factor.matrix.takes_codes != largest.takes_codes) continue;
-    budget = std::max(budget,
-                      warp_bytes(share_columns(target.factor.matrix, warps, inputs, room), inputs));
+
+  // Blocks take more tiles each until all of them are on the card at once.
+  const int together = std::max(knob("K_WARPS", 15) / warps, 2);
+  for (int tiles = 1; tiles <= kMostTiles; ++tiles) {
+    for (Target& target : targets) target.rows = (is_main(target) ? tiles : 1) * kTileRows;
+    work.grid.y = number_blocks(args.products);
+    if (work.grid.y * ceil_div(product.rows, inputs) <= together * pass.card.multiprocessors) break;
   }
-  for (Target& target : targets) {
-    target.factor = share_columns(target.factor.matrix, warps, inputs, budget);
-    args.warp_bytes = std::max(args.warp_bytes, warp_bytes(target.factor, inputs));
+
+  // The matrices that take the largest one's form of input size the block, and the others fit in.
+  const int resident = std::min(together, ceil_div(work.grid.y, pass.card.multiprocessors));
+  const int budget = block_budget(resident, pass.card);
+  int bytes = 0;
+  for (const bool main : {true, false}) {
+    const int room = std::max(bytes, budget * 3 / 4);
+    for (Target& target : targets) {
+      if (is_main(target) != main) continue;
+      bytes = std::max(bytes, fit_block(target, inputs, warps, main ? budget : room,
+                                        main ? pass.card.shared_bytes : room));
+      work.grid.x = std::max(work.grid.x, ceil_div(product.rows, target.inputs));
+    }
+  }
+  if (bytes > pass.card.shared_bytes) {
+    reject("rows of {} weights are too long for the {}: use --device cpu", largest.groups * kGroup,
+           pass.card.name);
   }
   work.threads = warps * kLanes;
-  work.shared_bytes = args.products.grid_bytes + warps * args.warp_bytes;
+  work.shared_bytes = bytes;
   if (product.rows == 1) {
     pass.queue.add(ProjectOne{args}, std::move(work));
   } else {
@@ -95,16 +141,10 @@ void multiply(const Pass& pass, const Product& product) {
 }
 
 void multiply_experts(const Pass& pass, const Product& product, const Grouping& grouping) {
-  Multiply args = {.stage = {},
-                   .products = {},
-                   .jobs = grouping.jobs,
-                   .order = grouping.order,
-                   .fan_out = grouping.fan_out};
+  Multiply args = {{}, grouping.jobs, grouping.order, grouping.fan_out, {}};
   Work work = lay_out_prompt(product, args);
   work.grid.y = grouping.job_count;
-  const int touched = std::min(pass.shape.experts.count, product.rows);
-  for (const ByteRange& one : std::exchange(work.weights, {}))
-    work.expert_bytes += one.bytes * touched;
+  work.weight_bytes *= std::min(pass.shape.experts.count, product.rows);
   pass.queue.add(args, std::move(work));
 }
 

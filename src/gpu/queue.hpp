@@ -1,4 +1,4 @@
-// Collects the kernels of a pass, so that each can be told about the ones that follow.
+// Collects the kernels of a pass, to be launched or recorded together.
 #pragma once
 
 #include "gpu/driver.hpp"
@@ -11,8 +11,7 @@ struct Work {
   Extent grid;
   int threads = 0;
   size_t shared_bytes = 0;
-  std::vector<ByteRange> weights{};  // those that are known in advance
-  size_t expert_bytes = 0;           // and those that are not
+  size_t weight_bytes = 0;  // for a profile
 };
 
 class Queue {
@@ -32,10 +31,8 @@ class Queue {
   std::span<const Launch> launches() const { return launches_; }
   std::span<const Work> work() const { return work_; }
 
-  /// Has kernels prefetch the weights of later ones, so that memory stays busy while they wait for
-  /// each other.
-  void plan_prefetches(const Card& card);
-  /// Has kernel i note in `stamps[i]` when its inputs were ready.
+  void tune(); /*KNOB*/
+/// Has kernel i note in `stamps[i]` when its inputs were ready.
   void request_stamps(uint64_t* stamps);
   void clear();
 

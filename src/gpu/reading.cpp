@@ -14,7 +14,7 @@ struct Scratch {
     const Shape& shape = load.shape;
     if (shape.low_rank == 0) return;
     if (load.decodes()) {
-      sums = arena.take<float>(load.rows, HyperSums::kMaxSlices, shape.low_rank + 2 * kMaxStreams);
+      sums = arena.take<float>(load.rows, shape.low_rank + kMaxStreams + 1, HyperSums::kSlices);
       return;
     }
     normalised = arena.take_either_input(load.rows, shape.residual_width());
@@ -50,46 +50,46 @@ void normalise(const Pass& pass, Vector norm, const Input& out) {
                   .grid = {shape.streams, pass.rows},
                   .threads = std::min(round_up(ceil_div(shape.width, each), kLanes), 1024),
                   .shared_bytes = sizeof(float) * kLanes,
-                  .weights = {range_of(norm)}});
+                  .weight_bytes = norm.size_bytes()});
 }
 
 void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
-  constexpr int kSliceWarps = 10;
   const Shape& shape = pass.shape;
   const int row_tiles = ceil_div(pass.rows, kTileInputs);
   const int inputs = std::min(pass.rows, kTileInputs);
-  const int stream_warps = ceil_div(shape.width / kGroup, HyperDown::kWarpGroups);
-  const int stream_slices = ceil_div(stream_warps, knob("K_SLICE", kSliceWarps));
-  const HyperSums sums = {pass.values.residual, hyper.norm.data(), pass.rows,     shape.width,
-                          shape.streams,        shape.low_rank,    stream_slices, scratch.sums};
+  const HyperSums sums = {pass.values.residual, hyper.norm.data(), pass.rows,   shape.width,
+                          shape.streams,        shape.low_rank,    scratch.sums};
 
-  const auto factor = [&](const DeviceMatrix& matrix) {
-    if (matrix.rows == 0) return Factor{};
-    return Factor{matrix, panel_of(matrix, HyperDown::kWarpGroups), HyperDown::kWarpGroups};
-  };
-  HyperDown down = {{}, sums, factor(hyper.down), factor(hyper.inject), 0};
-  down.warp_bytes = std::max(warp_bytes(down.down, inputs), warp_bytes(down.inject, inputs));
-  const int warps = ceil_div(stream_warps, stream_slices);
-  pass.queue.add(down,
-                 {.stage = "hyper-connection down",
-                  .grid = {row_tiles, shape.low_rank / kTileRows + (hyper.gains != nullptr ? 1 : 0),
-                           sums.slices()},
-                  .threads = warps * kLanes,
-                  .shared_bytes = static_cast<size_t>(warps * down.warp_bytes),
-                  .weights = {range_of(hyper.norm), range_of(hyper.inject), range_of(hyper.down)}});
+  HyperDown down = {{}, sums, {}, 0};
+  for (int i = 0; const DeviceMatrix& matrix : {hyper.down, hyper.inject}) {
+    const Factor& factor = down.factors[i++] = stream_columns(
+        matrix, HyperDown::kWarpGroups, 1,
+        pass.card.shared_bytes / HyperDown::kMaxWarps - HyperDown::warp_bytes_before_panel(inputs));
+    if (matrix.rows != 0)
+      down.warp_bytes = std::max(down.warp_bytes,
+                                 HyperDown::warp_bytes_before_panel(inputs) + factor.buffer_bytes);
+  }
+  const int warps = ceil_div(shape.width / kGroup, 2 * HyperDown::kWarpGroups);
+  pass.queue.add(
+      down,
+      {.stage = "hyper-connection down",
+       .grid = {row_tiles, shape.low_rank / kTileRows + (hyper.gains != nullptr ? 1 : 0),
+                2 * shape.streams},
+       .threads = warps * kLanes,
+       .shared_bytes = static_cast<size_t>(warps * down.warp_bytes),
+       .weight_bytes = hyper.norm.size_bytes() + size_of(hyper.inject) + size_of(hyper.down)});
 
   const int tiles = 2 * shape.streams;
-  const int input_pitch = pitch_for(hyper.up.input_bytes(hyper.up.groups));
+  const int fixed =
+      HyperUp::kResultBytes + inputs * pitch_for(hyper.up.input_bytes(hyper.up.groups));
   const Factor up =
-      share_columns(hyper.up, 1, 0, (pass.card.shared_bytes - inputs * input_pitch) / tiles);
-  pass.queue.add(
-      HyperUp{
-          {}, sums, up, warp_bytes(up, 0), input_pitch, shape.epsilon, pass.values.x, hyper.gains},
-      {.stage = "hyper-connection up",
-       .grid = {row_tiles, shape.width / kGroup},
-       .threads = HyperUp::kThreads,
-       .shared_bytes = static_cast<size_t>(tiles * warp_bytes(up, 0) + inputs * input_pitch),
-       .weights = {range_of(hyper.up)}});
+      stream_columns(hyper.up, hyper.up.groups, 1, (pass.card.shared_bytes - fixed) / tiles);
+  pass.queue.add(HyperUp{{}, sums, up, shape.epsilon, pass.values.x, hyper.gains},
+                 {.stage = "hyper-connection up",
+                  .grid = {row_tiles, shape.width / kGroup},
+                  .threads = HyperUp::kThreads,
+                  .shared_bytes = static_cast<size_t>(fixed + tiles * up.buffer_bytes),
+                  .weight_bytes = size_of(hyper.up)});
 }
 
 void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {

@@ -82,17 +82,12 @@ void add_ngram(const Pass& pass, const NgramWeights& weights, const Matrix& tabl
                       .taps = shape.ngram.taps,
                       .dilation = shape.ngram.order,
                       .epsilon = shape.epsilon};
-  pass.queue.add(NgramGate{args}, {"n-grams",
-                                   {shape.streams, pass.rows},
-                                   row_threads(pass),
-                                   sizeof(float[4][kLanes]),
-                                   {range_of(weights.key_norm), range_of(weights.query_norm),
-                                    range_of(weights.conv_norm)}});
-  pass.queue.add(NgramConvolve{args}, {"n-grams",
-                                       {shape.streams, pass.rows, ceil_div(shape.width, kThreads)},
-                                       kThreads,
-                                       0,
-                                       {range_of(weights.conv)}});
+  pass.queue.add(
+      NgramGate{args},
+      {"n-grams", {shape.streams, pass.rows}, row_threads(pass), sizeof(float[4][kLanes])});
+  pass.queue.add(
+      NgramConvolve{args},
+      {"n-grams", {shape.streams, pass.rows, ceil_div(shape.width, kThreads)}, kThreads});
   remember(pass, scratch.normalised, shape.residual_width(), shape.residual_width(),
            pass.memory.ngram_history);
 }
@@ -120,8 +115,7 @@ void join(const Pass& pass, const JoinWeights& weights) {
                  {"draft input",
                   {shape.streams, pass.rows},
                   row_threads(pass),
-                  sizeof(float) * (2 * kLanes + shape.width),
-                  {range_of(weights.token_norm), range_of(weights.hidden_norm)}});
+                  sizeof(float) * (2 * kLanes + shape.width)});
   multiply(pass,
            {"draft input", {projection}, joined, pass.rows * shape.streams, pass.values.residual});
 }

@@ -6,31 +6,22 @@
 
 namespace lode::gpu {
 
-/// An odd multiple of 16 bytes, as Panel wants.
-int pitch_for(int bytes);
+/// The groups that each of `warps` warps takes when they share a matrix's columns.
+int groups_each(const DeviceMatrix& matrix, int warps);
 
-Panel panel_of(const DeviceMatrix& matrix, int groups);
+/// For a warp that takes `groups` of each of `tiles` tiles: the widest panel whose buffers fit
+/// `budget` bytes, or else the narrowest.
+Factor stream_columns(const DeviceMatrix& matrix, int groups, int tiles, int budget);
 
-/// Shares a matrix's columns among `warps` warps. Each gets the widest panel that fits `budget`
-/// bytes along with `inputs` rows of input, or else the narrowest.
-Factor share_columns(const DeviceMatrix& matrix, int warps, int inputs, int budget);
-
-/// The shared memory of one of those warps.
-int warp_bytes(const Factor& factor, int inputs);
-
-/// The warps of a decode-path block. They fix the order of the sums, so they must not depend on the
+/// The warps of a Project block. They fix the order of the sums, so they must not depend on the
 /// number of rows.
 int warps_for(const DeviceMatrix& matrix, const Card& card);
 
-/// The shared memory that a block may plan on, if the card is to hold `blocks` blocks at once.
+/// The shared memory of a block, if a multiprocessor is to hold `blocks` of them.
 int block_budget(int blocks, const Card& card);
 
-/// The prompt path's panel, and the shared memory of a block.
+/// The panel of a Multiply block, and its shared memory.
 Factor prompt_factor(const DeviceMatrix& matrix);
 int prompt_bytes(const Factor& factor);
-
-inline int grid_bytes(const DeviceMatrix& matrix) {
-  return matrix.grid_words * static_cast<int>(sizeof(uint32_t));
-}
 
 }  // namespace lode::gpu

@@ -16,6 +16,9 @@ constexpr size_t kStagingBytes = size_t{32} << 20;
 constexpr size_t kTaskBytes = size_t{1} << 20;
 constexpr int kMostThreads = 12;
 
+/// Copies to shared memory may run a little past the end of a row.
+size_t padded(size_t bytes) { return round_up(bytes + 2 * kChunk, kAlignment); }
+
 /// Types that no kernel multiplies in this role are widened, which loses nothing.
 WeightType stored_type(WeightType type, Use use) {
   if (use == Use::kLookup) return type;
@@ -45,7 +48,7 @@ WeightStore::WeightStore(Driver& driver) : driver_(driver) {
 }
 
 size_t WeightStore::bytes_for(const Matrix& weights, Use use) {
-  return round_up(stored(weights, use).bytes(), kAlignment);
+  return padded(stored(weights, use).bytes());
 }
 
 size_t WeightStore::overhead_bytes() { return 8 * kSlab; }
@@ -89,7 +92,7 @@ DeviceMatrix WeightStore::describe(const Matrix& weights, Use use) const {
   const std::span<const uint32_t> grid = grid_words(weights.type);
   return {.data = reinterpret_cast<const uint8_t*>(weights.data),
           .grid = grids_.at(grid.data()),
-          .grid_words = static_cast<int>(grid.size()),
+          .grid_bytes = static_cast<int>(grid.size_bytes()),
           .rows = weights.rows,
           .groups = weights.columns / kGroup,
           .row_bytes = static_cast<int>(weights.row_bytes()),
@@ -99,7 +102,7 @@ DeviceMatrix WeightStore::describe(const Matrix& weights, Use use) const {
 }
 
 uint8_t* WeightStore::allocate(size_t bytes) {
-  bytes = round_up(bytes, kAlignment);
+  bytes = padded(bytes);
   auto gap =
       std::ranges::find_if(gaps_, [&](std::span<uint8_t> each) { return each.size() >= bytes; });
   if (gap == gaps_.end()) {

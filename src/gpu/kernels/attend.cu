@@ -26,7 +26,7 @@ class Softmax {
 
   /// Lane i has the exponent of the warp's value i, or kNothing past the last.
   LODE_DEVICE void score(Shared& shared, float exponent) const {
-    const float scale = 1.44269504F / sqrtf(Size);
+    const float scale = 1.44269504F * quick_inverse_root(Size);
     const int first = warp() * kWarpKeys;
     Floats4 sums[2][2] = {};
 #pragma unroll
@@ -127,20 +127,20 @@ class Softmax {
 /// A warp starts to copy its keys' entries of a cache. Lane i names the i-th.
 template <int Size>
 LODE_DEVICE void copy_entries(uint16_t (*to)[Attend::Shared<Size>::kPitch], const uint16_t* cache,
-                              int entry) {
+                              int entry, Reuse reuse) {
   constexpr int kRowLanes = Size / 8;
 #pragma unroll
   for (int first = 0; first < kWarpKeys; first += kLanes / kRowLanes) {
     const int key = first + lane() / kRowLanes;
     const int column = lane() % kRowLanes * 8;
     copy_async(&to[warp() * kWarpKeys + key][column],
-               element(cache, shuffle(entry, key), Size, column));
+               element(cache, shuffle(entry, key), Size, column), reuse);
   }
 }
 
 template <int Size>
 LODE_DEVICE void attend(const Attend& args) {
-  allow_next_kernel();
+  early(args.stage);
   auto& shared = shared_as<Attend::Shared<Size>>();
   const AttentionLayer& layer = args.layer;
   const int index = block().z;
@@ -150,8 +150,6 @@ LODE_DEVICE void attend(const Attend& args) {
   const int start = block().x * each;
   const int end = lesser(start + each, keys);
   if (start >= end) return;
-  await_inputs(args.stage);
-
   const int group = layer.shape.query_heads / layer.shape.kv_heads;
   const int head_tiles = ceil_div(group, kTileRows);
   const int kv_head = block().y / head_tiles;
@@ -160,23 +158,27 @@ LODE_DEVICE void attend(const Attend& args) {
     return index * layer.shape.query_heads + kv_head * group + lesser(member + 8 * r, group - 1);
   };
   const auto own_key = [&](int first) { return first + warp() * kWarpKeys + lane() % kWarpKeys; };
+  const int budget_blocks = layer.selects(row.position) ? layer.budget_blocks() : 0;
+  const int block_bits = count_bits(layer.indexer.block_size - 1);
   const auto entry_of = [&](int first) {
     const int key = lesser(own_key(first), end - 1);
-    const int block_size = layer.indexer.block_size;
-    const int cell = layer.selects(row.position) && key < layer.indexer.budget
-                         ? *element(layer.chosen, index, layer.budget_blocks(), key / block_size) +
-                               key % block_size
+    const int cell = key < budget_blocks * layer.indexer.block_size
+                         ? *element(layer.chosen, index, budget_blocks, key >> block_bits) +
+                               (key & (layer.indexer.block_size - 1))
                          : layer.cell(row.slot, row.position + 1 - keys + key);
     return static_cast<int>(layer.entry(cell, kv_head));
   };
 
+  const uint16_t* queries[2] = {pinned(element(layer.queries, head(0), Size)),
+                                pinned(element(layer.queries, head(1), Size))};
+  await_inputs(args.stage);
+
   int entry = entry_of(start);
-  Softmax<Size> softmax(
-      {element(layer.queries, head(0), Size), element(layer.queries, head(1), Size)});
-  copy_entries<Size>(shared.keys, layer.keys, entry);
+  Softmax<Size> softmax(queries);
+  copy_entries<Size>(shared.keys, layer.keys, entry, args.reuse);
   commit_copies();
   for (int first = start; first < end; first += kTileKeys) {
-    copy_entries<Size>(shared.values, layer.values, entry);
+    copy_entries<Size>(shared.values, layer.values, entry, args.reuse);
     commit_copies();
     const float exponent = own_key(first) < end ? layer.value_exponents[entry] : kNothing;
     const bool more = first + kTileKeys < end;
@@ -185,7 +187,7 @@ LODE_DEVICE void attend(const Attend& args) {
     sync_warp();
     softmax.score(shared, exponent);
     sync_warp();
-    if (more) copy_entries<Size>(shared.keys, layer.keys, entry);
+    if (more) copy_entries<Size>(shared.keys, layer.keys, entry, args.reuse);
     commit_copies();
     await_copies<1>();
     sync_block();
@@ -205,62 +207,63 @@ LODE_KERNEL(Attend64, Attend::kThreads, 3) { attend<64>(args); }
 LODE_KERNEL(Attend128, Attend::kThreads, 3) { attend<128>(args); }
 LODE_KERNEL(Attend256, Attend::kThreads, 3) { attend<256>(args); }
 
-LODE_KERNEL(MergeParts, 1024, 1) {
+LODE_KERNEL(MergeParts, 512, 2) {
   constexpr int kOwn = AttentionParts::kMost / kLanes;
-  constexpr int kAtOnce = 12;
-  allow_next_kernel();
+  constexpr int kAtOnce = 5;
+  static_assert(kOwn == 3);
+  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const int size = layer.shape.head_size;
   const int index = block().y;
   const int keys = layer.attended(fresh(layer.rows + index).position);
   const int parts = ceil_div(keys, args.parts.keys_each(keys));
   const int first = (index * blocks().x + block().x) * args.parts.limit;
-  const int column = thread() % size;
-  const int team = thread() / size;
-  const int teams = threads() / size;
+  const int team = 4 * thread() / size;
+  const int teams = 4 * threads() / size;
+  const Floats2* all_sums = pinned(args.parts.sums + first);
+  const float* outputs = pinned(element(args.parts.outputs, first, size, 4 * thread() % size));
+  const float* gates =
+      pinned(element(layer.projected, index, layer.stride, (2 * block().x + 1) * size));
   await_inputs(args.stage);
 
-  const float gate = layer.shape.gated ? *element(layer.projected, index, layer.stride,
-                                                  (2 * block().x + 1) * size + column)
-                                       : 0;
+  const float gate = layer.shape.gated && thread() < size ? gates[thread()] : 0;
   Floats2 sums[kOwn];
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) {
-    const int part = i * kLanes + lane();
-    sums[i] = part < parts ? args.parts.sums[first + part] : Floats2{{kNothing, 0}};
+    sums[i] = i * kLanes + lane() < parts ? all_sums[i * kLanes + lane()] : Floats2{{kNothing, 0}};
   }
 
   float top = kNothing;
-  float total = 0;
-  float out = 0;
-  for (int base = team; base < greater(parts, teams); base += kAtOnce * teams) {
-    float values[kAtOnce];
+  Floats4 out = {};
+#pragma unroll 1
+  for (int base = 0; base < parts; base += kAtOnce * teams) {
+    Floats4 values[kAtOnce];
     float tops[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const int part = base + i * teams;
-      values[i] = part < parts ? *element(args.parts.outputs, first + part, size, column) : 0;
-      tops[i] = part < parts ? args.parts.sums[first + part][0] : kNothing;
+      const int part = base + i * teams + team;
+      values[i] = part < parts ? load<Floats4>(outputs + part * size) : Floats4{};
+      tops[i] = part < parts ? all_sums[part][0] : kNothing;
     }
-    if (base == team) {  // here, so that one wait covers the first loads of both kinds
+    // Found here, so that one wait covers the loads of both kinds.
+    top = key_value(warp_max(order_key(fmaxf(sums[0][0], fmaxf(sums[1][0], sums[2][0])))));
 #pragma unroll
-      for (const Floats2& sum : sums) top = fmaxf(top, sum[0]);
-      top = lane_max(top);
-#pragma unroll
-      for (const Floats2& sum : sums) total = fmaf(sum[1], quick_exp2(sum[0] - top), total);
-      total = lane_sum(total);
+    for (int i = 0; i < 4 * kAtOnce; ++i) {
+      out[i % 4] = fmaf(values[i / 4][i % 4], quick_exp2(tops[i / 4] - top), out[i % 4]);
     }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) out = fmaf(values[i], quick_exp2(tops[i] - top), out);
   }
-
   auto* outs = reinterpret_cast<float*>(shared_bytes());
-  outs[thread()] = out;
+  store(outs + 4 * thread(), out);
+  float total = 0;
+#pragma unroll
+  for (const Floats2& sum : sums) total = fmaf(sum[1], quick_exp2(sum[0] - top), total);
+  total = lane_sum(total);
   sync_block();
-  if (team != 0) return;
-  for (int other = 1; other < teams; ++other) out += outs[other * size + column];
-  store_input(args.out, index, block().x * size + column,
-              out / total * (layer.shape.gated ? sigmoid(gate) : 1));
+
+  if (thread() >= size) return;
+  const float sum = sum_parts<MergeParts::kMaxTeams>(outs + thread(), size, teams);
+  store_input(args.out, index, block().x * size + thread(),
+              sum * quick_reciprocal(total) * (layer.shape.gated ? sigmoid(gate) : 1));
 }
 
 }  // namespace lode::gpu

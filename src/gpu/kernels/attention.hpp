@@ -117,14 +117,17 @@ struct Attend {
   Stage stage;
   AttentionLayer layer;
   AttentionParts parts;
+  Reuse reuse;  // of the keys and values
 };
 struct Attend64 : Attend {};
 struct Attend128 : Attend {};
 struct Attend256 : Attend {};
 
-/// Joins the parts and applies the gate. Block (h, row) has a thread for each value of the head,
-/// times the number of teams that share the parts.
+/// Joins the parts and applies the gate. Block (h, row) has four or more teams, which share the
+/// parts. A team has a thread for every four values of the head.
 struct MergeParts {
+  static constexpr int kMaxTeams = 8;
+
   Stage stage;
   AttentionLayer layer;
   AttentionParts parts;

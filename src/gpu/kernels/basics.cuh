@@ -20,6 +20,10 @@ LODE_DEVICE int lane() { return thread() & (kLanes - 1); }
 LODE_DEVICE int warp() { return static_cast<unsigned>(thread()) / kLanes; }
 LODE_DEVICE int warps() { return static_cast<unsigned>(threads()) / kLanes; }
 
+/// The same as warp(), for the whole warp to call. The compiler then knows that all lanes agree on
+/// it, and keeps what follows from it out of their registers.
+LODE_DEVICE int whole_warp() { return shuffle(warp(), 0); }
+
 /// A lane's place in a tensor-core tile: g and t of simt.cuh.
 LODE_DEVICE int tile_line() { return lane() >> 2; }
 LODE_DEVICE int tile_quad() { return lane() & 3; }
@@ -27,7 +31,8 @@ LODE_DEVICE int tile_quad() { return lane() & 3; }
 /// The row of shared memory that line g of a tile stands for. Two neighbouring lines read 128 bytes
 /// together, and lie four rows apart to reach different banks. A lane's two columns of the result
 /// thereby become t and t + 4.
-LODE_DEVICE int spread_line() { return (tile_line() >> 1) + 4 * (tile_line() & 1); }
+LODE_DEVICE int spread(int line) { return (line >> 1) + 4 * (line & 1); }
+LODE_DEVICE int spread_line() { return spread(tile_line()); }
 
 template <class T>
 LODE_DEVICE T& shared_as() {
@@ -50,21 +55,23 @@ LODE_DEVICE T* element(T* rows, int row, int width, int column = 0) {
 // spans. It writes nothing that an earlier kernel of the pass touches.
 
 LODE_DEVICE void await_inputs(const Stage& stage) {
+  const bool stamps = stage.stamp != nullptr && (thread() | block().x | block().y | block().z) == 0;
   await_earlier_kernels();
-  if (warp() != warps() - 1) return;
-  const int index = (block().z * blocks().y + block().y) * blocks().x + block().x;
-  if (stage.stamp != nullptr && index == 0 && lane() == 0) *stage.stamp = nanoseconds();
-  for (int i = 0; i < stage.prefetches; ++i) {
-    const Prefetch& range = stage.prefetch[i];
-    const uint32_t offset = index * range.share;
-    if (offset < range.bytes)
-      prefetch(range.data + offset, lesser(range.share, range.bytes - offset));
-  }
+  if (stage.late) allow_next_kernel();
+  if (stamps) *stage.stamp = nanoseconds();
+}
+
+LODE_DEVICE void await_all_copies() {
+  commit_copies();
+  await_copies<0>();
 }
 
 /// Opens a kernel that has nothing to read in advance.
+LODE_DEVICE void early(const Stage& stage) {
+  if (!stage.late) allow_next_kernel();
+}
 LODE_DEVICE void begin(const Stage& stage) {
-  allow_next_kernel();
+  early(stage);
   await_inputs(stage);
 }
 
@@ -110,6 +117,18 @@ LODE_DEVICE float block_sum(float value, float (&partials)[kLanes]) {
   return lane_sum(lane() < warps() ? partials[lane()] : 0.0F);
 }
 
+/// The sum, in order, of `parts` values that lie `stride` apart.
+template <int Most>
+LODE_DEVICE float sum_parts(const float* first, int stride, int parts) {
+  float values[Most];
+#pragma unroll
+  for (int part = 0; part < Most; ++part) values[part] = part < parts ? first[part * stride] : 0;
+  float sum = values[0];
+#pragma unroll
+  for (int part = 1; part < Most; ++part) sum += values[part];
+  return sum;
+}
+
 /// An integer that orders as the value does.
 LODE_DEVICE uint32_t order_key(float value) {
   const auto bits = bits_as<uint32_t>(value + 0.0F);  // the sum turns -0 into 0
@@ -120,12 +139,14 @@ LODE_DEVICE float key_value(uint32_t key) {
   return bits_as<float>(key ^ (key >> 31 != 0 ? 1U << 31 : ~0U));
 }
 
-LODE_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+LODE_DEVICE float quick_exp(float x) { return quick_exp2(x * 1.44269504F); }
+LODE_DEVICE float share_of(int count) { return quick_reciprocal(static_cast<float>(count)); }
+LODE_DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp(-x)); }
 LODE_DEVICE float silu(float x) { return x * sigmoid(x); }
 
 /// What `rms` multiplies by.
 LODE_DEVICE float inverse_rms(float squares, int count, float epsilon) {
-  return 1 / sqrtf(squares / static_cast<float>(count) + epsilon);
+  return quick_inverse_root(fmaf(squares, share_of(count), epsilon));
 }
 
 /// Two values as in a SplitGroup: a word of their high parts and a word of their low ones.
@@ -167,30 +188,29 @@ LODE_DEVICE void store_input(const Input& input, int row, int column, float valu
 class Depositor {
  public:
   LODE_DEVICE Depositor(const Deposit& to, int row, int column, bool active)
-      : to_(to), row_(row), column_(column) {
-    if (!active) return;
-    if (to.gains != nullptr) gains_ = load<Floats4>(to.gains + row * kMaxStreams);
+      : residual_(element(to.residual, row * to.streams, to.width, column)),
+        branch_(element(to.branch, row, to.width, column)),
+        width_(to.width),
+        streams_(active ? to.streams : 0) {
+    if (active && to.gains != nullptr) gains_ = load<Floats4>(to.gains + row * kMaxStreams);
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < to.streams) before_[c] = *stream(c);
+      if (c < streams_) before_[c] = residual_[c * width_];
     }
   }
 
   LODE_DEVICE void add(float y) const {
-    *element(to_.branch, row_, to_.width, column_) = y;
+    *branch_ = y;
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < to_.streams) *stream(c) = fmaf(gains_[c], y, before_[c]);
+      if (c < streams_) residual_[c * width_] = fmaf(gains_[c], y, before_[c]);
     }
   }
 
  private:
-  LODE_DEVICE float* stream(int c) const {
-    return element(to_.residual, row_ * to_.streams + c, to_.width, column_);
-  }
-
-  const Deposit& to_;
-  int row_, column_;
+  float* residual_;
+  float* branch_;
+  int width_, streams_;
   Floats4 gains_ = {{1, 1, 1, 1}};
   Floats4 before_ = {};
 };

@@ -14,6 +14,8 @@ inline constexpr int kLanes = 32;
 inline constexpr int kTileRows = 16;
 inline constexpr int kTileInputs = 8;
 inline constexpr int kMaxStreams = 4;
+/// The bytes in one copy to shared memory.
+inline constexpr int kChunk = 16;
 
 /// Values that are loaded and stored with one instruction.
 template <class T, int Count>
@@ -33,24 +35,14 @@ struct Extent {
   int x = 1, y = 1, z = 1;
 };
 
-struct ByteRange {
-  const uint8_t* data = nullptr;
-  size_t bytes = 0;
-};
-
-/// Weights that a kernel brings into the L2 cache for later ones, in a share for each block.
-struct Prefetch {
-  const uint8_t* data;
-  uint32_t bytes, share;
-};
+/// Whether the L2 cache should keep what passes through it. What is read only once must not push
+/// out the kernels' own code and arguments, which would then come from memory one line at a time.
+enum class Reuse : bool { kNone, kSome };
 
 /// What the queue adds to every kernel's arguments.
 struct Stage {
-  static constexpr int kPrefetches = 6;
-
   uint64_t* stamp;  // where to note the time at which the kernel's inputs were ready, or null
-  int prefetches;
-  Prefetch prefetch[kPrefetches];
+  char late, touch;
 };
 
 struct alignas(16) Row {
@@ -96,7 +88,7 @@ struct Input {
 struct DeviceMatrix {
   const uint8_t* data;
   const uint32_t* grid;  // the type's lookup table
-  int grid_words;
+  int grid_bytes;
   int rows, groups;
   int row_bytes;
   int bytes_of_8_groups;
@@ -110,11 +102,25 @@ struct DeviceMatrix {
   }
 };
 
-/// The columns of a matrix that pass through shared memory together, and their layout there. A
-/// pitch is an odd multiple of 16 bytes, which puts eight rows in eight different sets of banks.
+/// The distance of rows in shared memory: an odd number of chunks, which puts eight rows in eight
+/// different sets of banks.
+LODE_SHARED constexpr int pitch_for(int bytes) { return ((bytes + kChunk - 1) >> 4 | 1) * kChunk; }
+
+/// The columns of a matrix that pass through shared memory together.
 struct Panel {
+  static constexpr int kMostBytes = 512;  // of a row, with its lead
+
   int groups;
-  int weight_pitch, input_pitch;
+  int lead;  // the most bytes by which a row can start past a chunk boundary
+  int pitch;
+};
+
+/// A matrix, and how warps share its columns.
+struct Factor {
+  DeviceMatrix matrix;
+  Panel panel;
+  int warp_groups;
+  int buffer_bytes;  // a warp's shared memory for panels
 };
 
 /// Where a branch's output y goes: X_c += g_c y.

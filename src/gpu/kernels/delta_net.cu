@@ -15,13 +15,13 @@ class StateMatrix {
   LODE_DEVICE void load_from(const DeltaNet::State& state) {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      cells_[i / 4][i % 4] = state.matrix[i * DeltaNet::kThreads + thread()];
+      cells_[i / 4][i % 4] = load_once(&state.matrix[i * DeltaNet::kThreads + thread()]);
   }
 
   LODE_DEVICE void store_to(DeltaNet::State& state) const {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      state.matrix[i * DeltaNet::kThreads + thread()] = cells_[i / 4][i % 4];
+      store_once(&state.matrix[i * DeltaNet::kThreads + thread()], cells_[i / 4][i % 4]);
   }
 
   LODE_DEVICE void apply(const DeltaNet::Update& update) {
@@ -141,17 +141,17 @@ LODE_DEVICE float squares_of_head(const float* head) {
 
 /// A warp scales a head to the length `length`.
 LODE_DEVICE void scale_to(float* head, float length) {
-  const float factor = length / sqrtf(squares_of_head(head) + 1e-6F);
+  const float factor = length * quick_inverse_root(squares_of_head(head) + 1e-6F);
 #pragma unroll
   for (int i = 0; i < 4; ++i) head[4 * lane() + i] *= factor;
 }
 
-LODE_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
+LODE_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(quick_exp(x)); }
 
 }  // namespace
 
 LODE_KERNEL(DeltaNet, DeltaNet::kThreads, 1) {
-  allow_next_kernel();
+  early(args.stage);
   auto& shared = shared_as<DeltaNet::Shared>();
   const int head = block().x;
   const SpanEntry span = fresh(args.spans + block().y);
@@ -182,7 +182,7 @@ LODE_KERNEL(DeltaNet, DeltaNet::kThreads, 1) {
     const float beta = rate_row < count ? rates[blocks().x] : 0;
     channel.advance(rows, args.stride, count, shared, args.commits ? nullptr : &state);
     if (rate_row < count) {
-      shared.updates[rate_row].gamma = expf(decay * softplus(alpha + decay_bias));
+      shared.updates[rate_row].gamma = quick_exp(decay * softplus(alpha + decay_bias));
       shared.updates[rate_row].beta = sigmoid(beta);
     }
     sync_block();

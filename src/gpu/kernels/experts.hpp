@@ -14,14 +14,21 @@ struct alignas(16) Choice {
   int expert;
 };
 
-/// Chooses experts. A warp takes a row.
+/// Chooses experts. A block takes a row, with a thread for each expert.
 struct Route {
-  static constexpr int kMaxExperts = 16 * kLanes;
-  static constexpr int kMaxUsed = kLanes - 1;
+  static constexpr int kMaxExperts = 512;
+  static constexpr int kMaxUsed = 15;
+
+  struct Shared {
+    alignas(16) uint32_t warp_tops[kMaxExperts / kLanes];
+    alignas(16) uint64_t candidates[kMaxExperts];
+    alignas(16) float shares[kMaxUsed + 1];
+    uint32_t count;
+  };
 
   Stage stage;
   const float* logits;  // [rows, experts + 1]: the router's, then the shared expert's
-  int rows, experts, used;
+  int experts, used;
   const uint8_t* const* gates;  // the experts' addresses
   const uint8_t* const* ups;
   const uint8_t* const* downs;
@@ -31,29 +38,40 @@ struct Route {
 // On the decode path each row's experts are multiplied by that row alone. That is cheaper than a
 // full tile, and rows that chose the same expert find its weights in the L2 cache.
 
-/// silu(gate x) ⊙ up x. Block (x, y, z) makes group x for choice y of row z: a quarter of its warps
-/// take each of the four tiles.
+/// silu(gate x) ⊙ up x. Block (x, row, z) makes group x for one choice, whose warps divide
+/// gate and up, their two tiles, and the columns.
 struct ExpertsUp {
-  static constexpr int kMaxWarps = 20;
+  static constexpr int kMaxParts = 4;
+
+  /// Shared memory for a matrix's lookup table and input.
+  LODE_SHARED static int room_bytes(const DeviceMatrix& matrix) {
+    return matrix.grid_bytes + matrix.input_bytes(matrix.groups);
+  }
 
   Stage stage;
-  Factor factors[2][2];  // [routed, shared][gate, up]
   const Choice* choices;
-  int used;
   Input input;
   Input out;  // [rows, used + 1]
-  int grid_bytes, warp_bytes;
-  int down_bytes;  // of a routed expert, to be prefetched
+  int used;
+  int warp_tiles;          // 1 or 2
+  int room, buffer_bytes;  // the largest that the factors need
+  Factor factors[2][2];    // [routed, shared][gate, up]
 };
 
-/// The weighted sum of `down`'s products. Block (x, row) takes a tile, with a warp for each choice.
+/// The weighted sum of `down`'s products. Block (x, row) takes some tiles, with a warp for each
+/// choice.
 struct ExpertsDown {
+  /// The shared expert's warp comes last, and may take more than the others.
+  LODE_SHARED static int warp_bytes(const Factor& factor) {
+    return factor.matrix.input_bytes(factor.matrix.groups) + factor.buffer_bytes;
+  }
+
   Stage stage;
-  Factor routed, shared;
+  Factor factors[2];  // routed, shared
   const Choice* choices;
   int used;
   Input input;
-  int grid_bytes, warp_bytes;  // the shared expert's buffer comes last, and may be larger
+  int rows;  // of weights in a block, no more than it has threads
   Deposit deposit;
 };
 

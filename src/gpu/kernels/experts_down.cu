@@ -3,32 +3,44 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(ExpertsDown, 1024, 1) {
-  allow_next_kernel();
+LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
+  early(args.stage);
+  const int own = whole_warp();
   const int row = block().y;
-  const int slot = row * (args.used + 1) + warp();
-  const bool shared = warp() == args.used;
-  const Factor& factor = shared ? args.shared : args.routed;
+  const int slot = row * (args.used + 1) + own;
+  const bool shared = own == args.used;
+  const Factor& factor = args.factors[shared ? 1 : 0];
+  const DeviceMatrix& matrix = factor.matrix;
+  const int first_row = block().x * args.rows;
+  const int rows = lesser(args.rows, matrix.rows - first_row);
   const Choice choice = fresh(args.choices + slot);  // ExpertsUp is a fence
 
-  uint8_t* buffers = shared_bytes() + args.grid_bytes;
-  const WarpProduct<Inputs::kOne> product(
-      factor.matrix, factor.panel, shared ? factor.matrix.data : choice.down, block().x * kTileRows,
-      0, factor.matrix.groups, buffers + warp() * args.warp_bytes);
-  const uint32_t* routed_grid = copy_grid(args.routed.matrix, shared_bytes());
-  const uint32_t* shared_grid = copy_grid(
-      args.shared.matrix, shared_bytes() + sizeof(uint32_t) * args.routed.matrix.grid_words);
-  if (args.grid_bytes != 0) sync_block();
-  await_inputs(args.stage);
+  const int routed_grid = args.factors[0].matrix.grid_bytes;
+  copy_grid(args.factors[0].matrix, shared_bytes());
+  copy_grid(args.factors[1].matrix, shared_bytes() + routed_grid);
+  auto* results = reinterpret_cast<float*>(shared_bytes() + routed_grid +
+                                           args.factors[1].matrix.grid_bytes);  // [choice, row]
+  uint8_t* input = reinterpret_cast<uint8_t*>(results + warps() * args.rows) +
+                   own * ExpertsDown::warp_bytes(args.factors[0]);
+  WarpProduct<Inputs::kOne> product(
+      factor, {shared ? matrix.data : choice.down, first_row, rows, 0, matrix.groups},
+      input + matrix.input_bytes(matrix.groups));
 
-  const bool writes = thread() < kTileRows;
-  const Depositor depositor(args.deposit, row, block().x * kTileRows + thread(), writes);
-  Floats4 sums = product.times(args.input, slot, 1, shared ? shared_grid : routed_grid);
-  sums[0] *= choice.weight;
-  sums[2] *= choice.weight;
-  product.publish(sums);
+  const uint8_t* from = pinned(input_at(args.input, matrix, slot));
+  await_inputs(args.stage);
+  copy_together(input, from, matrix.input_bytes(matrix.groups), lane(), kLanes);
+  await_all_copies();
   sync_block();
-  if (writes) depositor.add(result(buffers, args.warp_bytes, warps(), 0, thread()));
+  const auto* grid = reinterpret_cast<const uint32_t*>(shared_bytes() + (shared ? routed_grid : 0));
+  product.multiply(InputRows::at(input, 0, 1), grid, [&](int tile, const Floats4& sums) {
+    publish({{sums[0] * choice.weight, 0, sums[2] * choice.weight, 0}},
+            results + own * args.rows + tile * kTileRows, 0, 1);
+  });
+
+  const bool writes = thread() < rows;
+  const Depositor depositor(args.deposit, row, first_row + thread(), writes);
+  sync_block();
+  if (writes) depositor.add(sum_parts<Route::kMaxUsed + 1>(results + thread(), args.rows, warps()));
 }
 
 }  // namespace lode::gpu

@@ -10,28 +10,34 @@
 
 namespace lode::gpu {
 
-/// Where a lane reads weights: its two rows, and the type's lookup table.
+/// Where a lane reads weights: its two rows, the type's lookup table, and the 16 bytes that it
+/// names in `load_tiles`.
 struct WeightRows {
   const uint8_t* row[2];
   const uint32_t* grid;
+  const uint8_t* named;
 
   LODE_DEVICE WeightRows operator+(int bytes) const {
-    return {{row[0] + bytes, row[1] + bytes}, grid};
+    return {{row[0] + bytes, row[1] + bytes}, grid, named + bytes};
   }
 };
 
-/// Where a lane reads input: the row that it feeds to the tensor cores, and the two that it sums.
+/// Where a lane reads input: the row that it feeds to the tensor cores, the two that it sums, and
+/// the 16 bytes that it names in `load_tiles`.
 struct InputRows {
   const uint8_t* fed;
   const uint8_t* summed[2];
+  const uint8_t* named;
 
   /// For `count` rows, `pitch` bytes apart. The last stands in for the rest of the tile.
   LODE_DEVICE static InputRows at(const uint8_t* rows, int pitch, int count) {
     const auto row = [&](int index) { return rows + lesser(index, count - 1) * pitch; };
-    return {row(spread_line()), {row(tile_quad()), row(tile_quad() + 4)}};
+    return {row(spread_line()),
+            {row(tile_quad()), row(tile_quad() + 4)},
+            row(spread(lane() % 8)) + lane() / 8 * 16};
   }
   LODE_DEVICE InputRows operator+(int bytes) const {
-    return {fed + bytes, {summed[0] + bytes, summed[1] + bytes}};
+    return {fed + bytes, {summed[0] + bytes, summed[1] + bytes}, named + bytes};
   }
 };
 
@@ -86,8 +92,8 @@ struct IntegerProduct {
     return {{first, second, first, second}};
   }
 
-  LODE_DEVICE static Words4 codes(const WeightRows& rows, int group) {
-    const int offset = group / kBlockGroups * Decoder::kBytes;
+  LODE_DEVICE static Words4 codes(const WeightRows& rows, unsigned group) {
+    const unsigned offset = group / kBlockGroups * Decoder::kBytes;
     const auto upper =
         Decoder::codes(rows.row[0] + offset, group % kBlockGroups, tile_quad(), rows.grid);
     const auto lower =
@@ -188,48 +194,42 @@ struct SplitProduct {
   static constexpr bool kExact =
       Decoder::kType == WeightType::BF16;  // the weights need no low part
   static constexpr int kBlockGroups = 1;
-  static constexpr int kStepGroups = 2;
+  static constexpr int kStepGroups = 1;
   static constexpr int kGroupBytes = kGroup / Decoder::kWeights * Decoder::kBytes;
   static constexpr int kStepBytes = kStepGroups * kGroupBytes;
 
-  /// A lane takes eight consecutive columns of weights, and the same eight of the input.
   struct Weights {
-    Words4 high[2], low[2];  // by weight row
+    Words4 high[2], low[2];  // for each half of the group
 
     LODE_DEVICE Weights(const WeightRows& rows, int group) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const uint8_t* bytes = rows.row[r] + group * kGroupBytes;
+      for (int half = 0; half < 2; ++half) {
         if constexpr (kExact) {
-          high[r] = load<Words4>(bytes + sizeof(Words4) * tile_quad());
+          high[half] = load_tiles(rows.named + group * kGroupBytes + half * kGroupBytes / 2);
         } else {
-          float values[8];
-          read(bytes, values);
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            const Words2 parts = split(values[2 * i], values[2 * i + 1]);
-            high[r][i] = parts[0];
-            low[r][i] = parts[1];
+            const Words2 parts = pair(rows.row[i % 2] + group * kGroupBytes,
+                                      16 * half + 8 * (i / 2) + 2 * tile_quad());
+            high[half][i] = parts[0];
+            low[half][i] = parts[1];
           }
         }
       }
     }
 
-    LODE_DEVICE static void read(const uint8_t* bytes, float (&values)[8]) {
+    LODE_DEVICE static Words2 pair(const uint8_t* group, int column) {
       if constexpr (Quantised<Decoder>) {
         static_assert(Decoder::kType == WeightType::Q8_0);
-        const float scale = Decoder::scale(bytes, 0);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const uint32_t word = Decoder::u32(bytes + 2 + 8 * tile_quad() + i / 4 * 4);
-          values[i] = types::scaled_byte(scale, word ^ 0x80808080, i % 4, 128);
-        }
+        const float scale = Decoder::scale(group, 0);
+        const uint32_t codes = Decoder::u16(group + 2 + column) ^ 0x8080;
+        return split(types::scaled_byte(scale, codes, 0, 128),
+                     types::scaled_byte(scale, codes, 1, 128));
       } else {
-        const void* aligned =
-            __builtin_assume_aligned(bytes + 8 * Decoder::kBytes * tile_quad(), 16);
-#pragma unroll
-        for (int i = 0; i < 8; ++i)
-          values[i] = Decoder::value(static_cast<const uint8_t*>(aligned), i);
+        const auto both =
+            load<Pack<decltype(Decoder::element(group, 0)), 2>>(group + column * Decoder::kBytes);
+        const auto* bytes = reinterpret_cast<const uint8_t*>(both.values);
+        return split(Decoder::value(bytes, 0), Decoder::value(bytes, 1));
       }
     }
   };
@@ -237,21 +237,32 @@ struct SplitProduct {
   struct Inputs {
     Words4 high, low;
 
-    LODE_DEVICE Inputs(const InputRows& rows, int group) {
-      const SplitGroup& values = reinterpret_cast<const SplitGroup*>(rows.fed)[group];
-      high = load<Words4>(values.high + 8 * tile_quad());
-      low = load<Words4>(values.low + 8 * tile_quad());
-    }
+    LODE_DEVICE Inputs(const InputRows& rows, int group)
+        : high(load_tiles(reinterpret_cast<const SplitGroup*>(rows.named)[group].high)),
+          low(load_tiles(reinterpret_cast<const SplitGroup*>(rows.named)[group].low)) {}
   };
 
+  /// Into four sums, so that the products need not wait for each other.
+  LODE_DEVICE static void add(Floats4 (&sums)[4], const Weights& weights, const Inputs& inputs) {
+    multiply(sums[0], sums[1], weights.high, inputs.high);
+    multiply(sums[2], sums[3], weights.high, inputs.low);
+    if constexpr (!kExact) multiply(sums[2], sums[3], weights.low, inputs.high);
+  }
+
+  /// Into one. The tensor cores truncate their sums, which would show over a whole row.
   LODE_DEVICE static void add(Floats4& sums, const Weights& weights, const Inputs& inputs) {
-    const auto multiply = [&](const Words4(&a)[2], Words4 b) {
-      mma_bf16(sums, {{a[0][0], a[1][0], a[0][1], a[1][1]}}, b[0], b[1]);
-      mma_bf16(sums, {{a[0][2], a[1][2], a[0][3], a[1][3]}}, b[2], b[3]);
-    };
-    multiply(weights.high, inputs.high);
-    multiply(weights.high, inputs.low);
-    if constexpr (!kExact) multiply(weights.low, inputs.high);
+    Floats4 own = {};
+    multiply(own, own, weights.high, inputs.low);
+    if constexpr (!kExact) multiply(own, own, weights.low, inputs.high);
+    multiply(own, own, weights.high, inputs.high);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] += own[i];
+  }
+
+  LODE_DEVICE static void multiply(Floats4& first, Floats4& second, const Words4 (&halves)[2],
+                                   Words4 input) {
+    mma_bf16(first, halves[0], input[0], input[1]);
+    mma_bf16(second, halves[1], input[2], input[3]);
   }
 };
 

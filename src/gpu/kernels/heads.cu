@@ -109,7 +109,7 @@ struct Task {
 }  // namespace
 
 LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
-  allow_next_kernel();
+  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const Task task(layer, block().x * warps() + warp());
   const Role role = task.role;

@@ -12,25 +12,17 @@ using WarpSums = Floats4[kWarpTiles][kInputTiles];
 template <class Product>
 LODE_DEVICE void add_panel(WarpSums& sums, WeightRows upper, WeightRows lower, InputRows input,
                            int tile_pitch, int groups, int count) {
-  constexpr int kUnit = Product::kInteger ? Product::kBlockGroups : Product::kStepGroups;
+  // Unrolled, this would not fit the instruction cache.
 #pragma unroll 1
-  for (int first = 0; first < groups; first += kUnit) {
+  for (int group = 0; group < groups; ++group) {
+    const typename Product::Weights weights[kWarpTiles] = {{upper, group}, {lower, group}};
 #pragma unroll
-    for (int group = 0; group < kUnit; ++group) {
-      if (!Product::kInteger && first + group >= groups) break;
-      const typename Product::Weights weights[kWarpTiles] = {{upper, group}, {lower, group}};
+    for (int n = 0; n < kInputTiles; ++n) {
+      if (n % 4 == 0 && n * kTileInputs >= count) break;
+      const typename Product::Inputs inputs(input + n * tile_pitch, group);
 #pragma unroll
-      for (int n = 0; n < kInputTiles; ++n) {
-        if (n % 4 == 0 && n * kTileInputs >= count) break;
-        const typename Product::Inputs inputs(input + n * tile_pitch, group);
-#pragma unroll
-        for (int m = 0; m < kWarpTiles; ++m) Product::add(sums[m][n], weights[m], inputs);
-      }
+      for (int m = 0; m < kWarpTiles; ++m) Product::add(sums[m][n], weights[m], inputs);
     }
-    constexpr int kBytes = Product::kStepBytes * kUnit / Product::kStepGroups;
-    upper = upper + kBytes;
-    lower = lower + kBytes;
-    input = input + kUnit * static_cast<int>(sizeof(typename Product::Group));
   }
 }
 
@@ -39,9 +31,12 @@ LODE_DEVICE void add_panel(WarpSums& sums, WeightRows upper, WeightRows lower, I
 LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
   begin(args.stage);
   const Products& products = args.products;
-  const Products::Target& target = products.target_of(block().x);
+  const int index = products.target_of(block().x);
+  const Products::Target& target = products.targets[index];
   const DeviceMatrix& matrix = target.factor.matrix;
-  const Panel& panel = target.factor.panel;
+  const Factor& factor = target.factor;
+  const Panel& panel = factor.panel;
+  const int input_pitch = pitch_for(matrix.input_bytes(panel.groups));
 
   const uint8_t* data = matrix.data;
   int first = block().y * Multiply::kInputs;
@@ -57,16 +52,15 @@ LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
     return args.jobs != nullptr ? args.order[first + i] : first + i;
   };
 
+  const int own = whole_warp();
   const uint32_t* grid = copy_grid(matrix, shared_bytes());
-  uint8_t* inputs = shared_bytes() + products.grid_bytes;
-  const int tile_bytes = kTileRows * panel.weight_pitch;
-  uint8_t* weights =
-      inputs + Multiply::kInputs * panel.input_pitch + warp() * kWarpTiles * tile_bytes;
+  uint8_t* inputs = shared_bytes() + matrix.grid_bytes;
+  const int tile_bytes = kTileRows * panel.pitch;
+  uint8_t* weights = inputs + Multiply::kInputs * input_pitch + own * kWarpTiles * tile_bytes;
   const int first_row =
-      (block().x - target.first_tile) * Multiply::kRows + warp() * kWarpTiles * kTileRows;
+      (block().x - products.first_blocks[index]) * Multiply::kRows + own * kWarpTiles * kTileRows;
   const bool has_rows = first_row < matrix.rows;
-  const WeightTile upper(matrix, data, first_row, panel.weight_pitch);
-  const WeightTile lower(matrix, data, first_row + kTileRows, panel.weight_pitch);
+  data = element(data, first_row, matrix.row_bytes);
 
   // Eight threads copy a row of input.
   constexpr int kRowsAtOnce = Multiply::kWarps * kLanes / 8;
@@ -77,35 +71,44 @@ LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
     input_rows[i] = row < count ? output_row(row) / args.fan_out : -1;
   }
 
-  WarpSums sums = {};
-  for (int group = 0; group < matrix.groups; group += panel.groups) {
-    const int groups = lesser(panel.groups, matrix.groups - group);
-    if (has_rows) {
-      upper.copy(weights, group, groups);
-      lower.copy(weights + tile_bytes, group, groups);
+  const auto copy_panel = [&](int group, int groups) {
+#pragma unroll 1
+    for (int tile = 0; tile < kWarpTiles; ++tile) {
+      const int rows = matrix.rows - first_row - tile * kTileRows;
+      if (rows <= 0) break;
+      copy_tile(weights + tile * tile_bytes, factor,
+                data + (tile * kTileRows * matrix.row_bytes + matrix.bytes(group)),
+                matrix.bytes(groups), rows, Reuse::kSome);
     }
+#pragma unroll 1
+    for (int at = thread() % 8 * kChunk; at < matrix.input_bytes(groups); at += 8 * kChunk) {
 #pragma unroll
-    for (int i = 0; i < Multiply::kInputs / kRowsAtOnce; ++i) {
-      if (input_rows[i] < 0) continue;
-      const uint8_t* from = input_at(products.input, matrix, input_rows[i], group);
-      uint8_t* to = inputs + (i * kRowsAtOnce + thread() / 8) * panel.input_pitch;
-      for (int at = thread() % 8 * kChunk; at < matrix.input_bytes(groups); at += 8 * kChunk) {
-        copy_async(to + at, from + at);
+      for (int i = 0; i < Multiply::kInputs / kRowsAtOnce; ++i) {
+        if (input_rows[i] < 0) continue;
+        copy_async(inputs + (i * kRowsAtOnce + thread() / 8) * input_pitch + at,
+                   input_at(products.input, matrix, input_rows[i], group) + at);
       }
     }
     commit_copies();
-    await_copies<0>();
-    sync_block();
-    if (has_rows) {
-      with_product(matrix, [&]<class Product>(Product) {
-        add_panel<Product>(sums, upper.in(weights, group, grid),
-                           lower.in(weights + tile_bytes, group, grid),
-                           InputRows::at(inputs, panel.input_pitch, kTileInputs),
-                           kTileInputs * panel.input_pitch, groups, count);
-      });
+  };
+
+  WarpSums sums = {};
+  with_product(matrix, [&]<class Product>(Product) {
+    for (int group = 0; group < matrix.groups; group += panel.groups) {
+      const int groups = lesser(panel.groups, matrix.groups - group);
+      copy_panel(group, groups);
+      await_copies<0>();
+      sync_block();
+      if (has_rows) {
+        const WeightRows upper =
+            tile_at(weights, factor, lead_of(data) + matrix.bytes(group), grid);
+        add_panel<Product>(sums, upper, upper + tile_bytes,
+                           InputRows::at(inputs, input_pitch, kTileInputs),
+                           kTileInputs * input_pitch, groups, count);
+      }
+      sync_block();
     }
-    sync_block();
-  }
+  });
 
 #pragma unroll
   for (int i = 0; i < 2 * kInputTiles; ++i) {

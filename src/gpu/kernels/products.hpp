@@ -5,14 +5,7 @@
 
 namespace lode::gpu {
 
-/// A matrix, and how warps share its columns.
-struct Factor {
-  DeviceMatrix matrix;
-  Panel panel;
-  int warp_groups;
-};
-
-/// Several matrices with the same input. The tiles of all of them are numbered in one sequence.
+/// Several matrices with the same input. The blocks of all of them are numbered in one sequence.
 struct Products {
   static constexpr int kMost = 5;
 
@@ -20,29 +13,31 @@ struct Products {
     Factor factor;
     float* out;  // [rows, stride]
     int stride;
-    int first_tile;
-  } targets[kMost];
-  int count;
+    int rows, inputs;  // that a block takes
+  };
+
   Input input;
   int rows;
-  int grid_bytes;  // shared memory for a lookup table, ahead of the panels
+  int first_blocks[kMost];  // past the last target, the number of blocks
+  Target targets[kMost];
 
-  LODE_SHARED const Target& target_of(int tile) const {
-    int index = count - 1;
-    while (targets[index].first_tile > tile) --index;
-    return targets[index];
+  LODE_SHARED int target_of(int block) const {
+    int index = 0;
+    for (int i = 1; i < kMost; ++i) index += block >= first_blocks[i] ? 1 : 0;
+    return index;
   }
 };
 
-/// The decode path. Block (x, y) takes eight rows of input by 16 rows of weights, and its warps
+/// The decode path. Block (x, y) takes some rows of input by some tiles of weights, and its warps
 /// divide the columns. If `deposit` has a residual, the result goes there and not to `out`.
+///
+/// Shared memory holds the lookup table, the input, the warps' results and their buffers.
 struct Project {
-  static constexpr int kMaxWarps = 16;
+  static constexpr int kMaxWarps = 12;
 
   Stage stage;
-  Products products;
-  int warp_bytes;
   Deposit deposit;
+  Products products;
 };
 
 /// The same, for one row.
@@ -64,10 +59,10 @@ struct Multiply {
   static constexpr int kInputs = 64;
 
   Stage stage;
-  Products products;
   const ExpertJob* jobs;
   const int* order;
   int fan_out;
+  Products products;
 };
 
 }  // namespace lode::gpu

@@ -2,6 +2,6 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(Project, Project::kMaxWarps* kLanes, 1) { project<Inputs::kSome>(args); }
+LODE_KERNEL(Project, 640, 1) { project<Inputs::kSome>(args); }
 
 }  // namespace lode::gpu

@@ -4,17 +4,13 @@
 namespace lode::gpu {
 namespace {
 
-LODE_DEVICE float low_rank_input(float sum, int streams) {
-  return silu(sum / static_cast<float>(streams));
-}
-LODE_DEVICE float gain(float sum, int streams) {
-  return 2 * sigmoid(sum / static_cast<float>(streams));
-}
+LODE_DEVICE float low_rank_input(float sum, int streams) { return silu(sum * share_of(streams)); }
+LODE_DEVICE float gain(float sum, int streams) { return 2 * sigmoid(sum * share_of(streams)); }
 
 }  // namespace
 
 LODE_KERNEL(Normalise, 1024, 1) {
-  allow_next_kernel();
+  early(args.stage);
   const int first = block().x * args.width;
   float weights[Normalise::kPerThread];
   float values[Normalise::kPerThread];
@@ -42,202 +38,182 @@ LODE_KERNEL(Normalise, 1024, 1) {
   }
 }
 
-LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 2) {
-  allow_next_kernel();
+LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 3) {
+  constexpr int kAtOnce = 4;
+  early(args.stage);
   const HyperSums& sums = args.sums;
   const int first_input = block().x * kTileInputs;
   const int count = lesser(sums.rows - first_input, kTileInputs);
   const int first_sum = block().y * kTileRows;
   const bool injects = first_sum == sums.rank;
-  const Factor& factor = injects ? args.inject : args.down;
+  const int rows = injects ? sums.streams : kTileRows;
+  const Factor& factor = args.factors[injects ? 1 : 0];
 
   // A lane takes four consecutive columns of the warp's four groups.
+  const int own = whole_warp();
   const int stream_groups = sums.width / kGroup;
-  const int in_stream =
-      (block().z % sums.stream_slices * warps() + warp()) * HyperDown::kWarpGroups;
-  const int first_group = block().z / sums.stream_slices * stream_groups + in_stream;
+  const int in_stream = (block().z % 2 * warps() + own) * HyperDown::kWarpGroups;
+  const int first_group = block().z / 2 * stream_groups + in_stream;
   const int groups = lesser(HyperDown::kWarpGroups, stream_groups - in_stream);
   const int column = first_group * kGroup + 4 * lane();
-  const bool active = 4 * lane() < groups * kGroup;
+  const int own_rows = 4 * lane() < groups * kGroup ? count : 0;
 
-  uint8_t* buffer = shared_bytes() + warp() * args.warp_bytes;
-  const WarpProduct<Inputs::kSplit> product(factor.matrix, factor.panel, factor.matrix.data,
-                                            injects ? 0 : first_sum, first_group, groups, buffer);
-  const Floats4 norm = active ? load<Floats4>(sums.norm + column) : Floats4{};
+  auto* results = reinterpret_cast<float*>(shared_bytes() + own * args.warp_bytes);
+  auto* inputs = reinterpret_cast<uint8_t*>(results + count * HyperDown::kResults);
+  WarpProduct<Inputs::kSplit> product(
+      factor, {factor.matrix.data, injects ? 0 : first_sum, rows, first_group, groups},
+      inputs + count * HyperDown::kInputPitch);
+  const Floats4 norm = own_rows != 0 ? load<Floats4>(sums.norm + column) : Floats4{};
+  const int wide = sums.streams * sums.width;
+  const float* residual = pinned(element(sums.residual, first_input, wide, column));
+  float* out =
+      pinned(element(sums.sums, first_input * sums.columns(), HyperSums::kSlices, block().z));
   await_inputs(args.stage);
 
-  float own_squares = 0;  // lane r keeps those of row r
-  product.publish(product.times(nullptr, [&](int, int, uint8_t* room) {
-    for (int base = 0; base < count; base += 4) {
-      Floats4 values[4] = {};
+#pragma unroll 1
+  for (int base = 0; base < count; base += kAtOnce) {
+    Floats4 values[kAtOnce];
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        if (!active || base + r >= count) break;
-        values[r] = load<Floats4>(
-            element(sums.residual, first_input + base + r, sums.streams * sums.width, column));
-      }
-#pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        if (base + r >= count) break;
-        const Floats4& x = values[r];
-        const Words2 first = split(x[0] * norm[0], x[1] * norm[1]);
-        const Words2 second = split(x[2] * norm[2], x[3] * norm[3]);
-        SplitGroup& group =
-            reinterpret_cast<SplitGroup*>(room + (base + r) * factor.panel.input_pitch)[lane() / 8];
-        store(group.high + lane() % 8 * 4, Words2{{first[0], second[0]}});
-        store(group.low + lane() % 8 * 4, Words2{{first[1], second[1]}});
-        if (block().y != 0) continue;
-        const float squares = lane_sum((x[0] * x[0] + x[1] * x[1]) + (x[2] * x[2] + x[3] * x[3]));
-        if (lane() == base + r) own_squares = squares;
-      }
+    for (int r = 0; r < kAtOnce; ++r) {
+      values[r] = base + r < own_rows ? load<Floats4>(residual + (base + r) * wide) : Floats4{};
     }
-    return InputRows::at(room, factor.panel.input_pitch, count);
-  }));
-  // The squares go behind the products, as if they were those of a ninth row of input.
-  if (lane() < kTileInputs)
-    reinterpret_cast<float*>(buffer)[kTileInputs * kTileRows + lane()] = own_squares;
+#pragma unroll
+    for (int r = 0; r < kAtOnce; ++r) {
+      if (base + r >= count) break;
+      const Floats4& x = values[r];
+      const Words2 first = split(x[0] * norm[0], x[1] * norm[1]);
+      const Words2 second = split(x[2] * norm[2], x[3] * norm[3]);
+      auto& group =
+          reinterpret_cast<SplitGroup*>(inputs + (base + r) * HyperDown::kInputPitch)[lane() / 8];
+      store(group.high + lane() % 8 * 4, Words2{{first[0], second[0]}});
+      store(group.low + lane() % 8 * 4, Words2{{first[1], second[1]}});
+      // The blocks of the first two tiles also sum the squares, of every other row.
+      if ((base + r) % 2 != block().y) continue;
+      const float squares = lane_sum(fmaf(x[0], x[0], x[1] * x[1]) + fmaf(x[2], x[2], x[3] * x[3]));
+      if (lane() == 0) results[(base + r) * HyperDown::kResults + kTileRows] = squares;
+    }
+  }
+  product.multiply(
+      InputRows::at(inputs, HyperDown::kInputPitch, count), nullptr,
+      [&](int, const Floats4& tile) { publish(tile, results, HyperDown::kResults, count); });
   sync_block();
 
-  const auto out = [&](int input) {
-    return element(sums.sums, (first_input + input) * sums.slices() + block().z, sums.stride());
-  };
-  for (int i = thread(); i < count * kTileRows; i += threads()) {
-    const int row = i % kTileRows;
-    if (injects && row >= sums.streams) continue;
-    out(i / kTileRows)[first_sum + row] =
-        result(shared_bytes(), args.warp_bytes, warps(), i / kTileRows, row);
-  }
-  if (block().y == 0 && warp() == warps() - 1 && lane() < count) {
-    out(lane())[sums.stride() - 1] =
-        result(shared_bytes(), args.warp_bytes, warps(), kTileInputs, lane());
+  for (int input = own; input < count; input += warps()) {
+    const bool squares = lane() == kTileRows && input % 2 == block().y;
+    if (lane() >= rows && !squares) continue;
+    const float* first =
+        reinterpret_cast<const float*>(shared_bytes()) + input * HyperDown::kResults + lane();
+    out[(input * sums.columns() + (squares ? sums.columns() - 1 : first_sum + lane())) *
+        HyperSums::kSlices] = sum_parts<HyperDown::kMaxWarps>(first, args.warp_bytes / 4, warps());
   }
 }
 
 namespace {
 
-/// What `srms` multiplies one stream of a row by.
-LODE_DEVICE float stream_factor(const HyperUp& args, int row, int stream) {
-  const HyperSums& sums = args.sums;
-  const float* squares = element(sums.sums, row * sums.slices() + stream * sums.stream_slices,
-                                 sums.stride(), sums.stride() - 1);
-  float total = 0;
-#pragma unroll
-  for (int i = 0; i < HyperSums::kMaxSlices / kMaxStreams; ++i) {
-    total += i < sums.stream_slices ? squares[i * sums.stride()] : 0;
-  }
-  return inverse_rms(total, sums.width, args.epsilon);
-}
-
-/// Four neighbouring sums of a row over one stream.
-LODE_DEVICE Floats4 stream_sums(const HyperSums& sums, int row, int stream, int column) {
-  const float* first =
-      element(sums.sums, row * sums.slices() + stream * sums.stream_slices, sums.stride(), column);
-  Floats4 total = {};
-#pragma unroll
-  for (int i = 0; i < HyperSums::kMaxSlices / kMaxStreams; ++i) {
-    const Floats4 part =
-        i < sums.stream_slices ? load<Floats4>(first + i * sums.stride()) : Floats4{};
-#pragma unroll
-    for (int j = 0; j < 4; ++j) total[j] += part[j];
-  }
-  return total;
-}
-
-/// Completes `down U` and `inject U`. Four lanes, one for each stream, make four values together.
-LODE_DEVICE void activate(const HyperUp& args, int first_input, int count, uint8_t* inputs) {
-  const HyperSums& sums = args.sums;
-  const int stream = tile_quad();
-  const int columns = sums.rank + (args.gains != nullptr ? kMaxStreams : 0);
+/// Completes `down U` and `inject U`, with a thread for each value. Returns, in lane 4 r + c, what
+/// `srms` multiplies stream c of row r by.
+LODE_DEVICE float activate(const HyperUp& args, const float* sums, int count, uint8_t* inputs,
+                           int pitch) {
   constexpr int kAtOnce = 4;
-  for (int first = 0; first < columns; first += threads()) {
-    const int column = first + thread();
+  using Slices = Pack<float, HyperSums::kSlices / 2>[2];
+  const int streams = args.sums.streams;
+  const int rank = args.sums.rank;
+  const int stride = args.sums.columns() * HyperSums::kSlices;
+  const int columns = rank + (args.gains != nullptr && block().y == 0 ? streams : 0);
+  const auto squares = load<Floats2>(sums + (lesser(tile_line(), count - 1) + 1) * stride -
+                                     HyperSums::kSlices + 2 * tile_quad());
+  const auto factors = [&] {
+    return inverse_rms(squares[0] + squares[1], args.sums.width, args.epsilon);
+  };
+
+#pragma unroll 1
+  for (int first = whole_warp() * kLanes; first < columns; first += threads()) {
+    const int column = lesser(first + lane(), columns - 1);
+#pragma unroll 1
     for (int base = 0; base < count; base += kAtOnce) {
-      const int row = first_input + lesser(base + lane() / 4 % kAtOnce, count - 1);
-      Floats4 parts[kAtOnce] = {};
+      Slices slices[kAtOnce];
 #pragma unroll
-      for (int r = 0; r < kAtOnce; ++r) {
-        if (column < columns && stream < sums.streams && base + r < count) {
-          parts[r] = stream_sums(sums, first_input + base + r, stream, column - stream);
-        }
+      for (int i = 0; i < 2 * kAtOnce; ++i) {
+        const float* at = sums + (base + i / 2) * stride + column * HyperSums::kSlices + i % 2 * 4;
+        slices[i / 2][i % 2] = base + i / 2 < count ? load<Floats4>(at) : Floats4{};
       }
-      const float factors = stream_factor(args, row, lesser(stream, sums.streams - 1));
 #pragma unroll
       for (int r = 0; r < kAtOnce; ++r) {
         if (base + r >= count) break;
-        // Two exchanges add up the streams, and leave value t with lane t.
-        const float factor = shuffle(factors, 4 * r + stream);
-        const auto exchange = [&](float low, float high, int bit) {
-          return ((stream & bit) != 0 ? high : low) +
-                 shuffle_xor((stream & bit) != 0 ? low : high, bit);
-        };
-        const float sum = exchange(exchange(parts[r][0] * factor, parts[r][1] * factor, 1),
-                                   exchange(parts[r][2] * factor, parts[r][3] * factor, 1), 2);
-        if (column < sums.rank) {
-          auto* groups = reinterpret_cast<SplitGroup*>(inputs + (base + r) * args.input_pitch);
-          store_split(groups[column / kGroup], lane(), low_rank_input(sum, sums.streams));
-        } else if (column < columns && block().y == 0) {
-          args.gains[(first_input + base + r) * kMaxStreams + stream] = gain(sum, sums.streams);
+        float sum = 0;
+#pragma unroll
+        for (int c = 0; c < kMaxStreams; ++c) {
+          const Floats4& halves = slices[r][c / 2];
+          const float factor = shuffle(factors(), 4 * (base + r) + c);
+          if (c < streams) sum = fmaf(halves[c % 2 * 2] + halves[c % 2 * 2 + 1], factor, sum);
+        }
+        if (first < rank) {
+          auto* groups = reinterpret_cast<SplitGroup*>(inputs + (base + r) * pitch);
+          store_split(groups[first / kGroup], lane(), low_rank_input(sum, streams));
+        } else if (lane() < streams) {
+          args.gains[(block().x * kTileInputs + base + r) * kMaxStreams + lane()] =
+              gain(sum, streams);
         }
       }
     }
   }
+  return factors();
 }
 
 }  // namespace
 
 LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
-  allow_next_kernel();
+  early(args.stage);
   const HyperSums& sums = args.sums;
+  const DeviceMatrix& matrix = args.up.matrix;
   const int first_input = block().x * kTileInputs;
   const int count = lesser(sums.rows - first_input, kTileInputs);
   const int column = block().y * kGroup + lane();
-  const bool multiplies = warp() < 2 * sums.streams;
-  uint8_t* inputs = shared_bytes() + 2 * sums.streams * args.warp_bytes;
-  const WarpProduct<Inputs::kSplit> product(
-      args.up.matrix, args.up.panel, args.up.matrix.data,
-      warp() / 2 * sums.width + block().y * kGroup + warp() % 2 * kTileRows, 0,
-      multiplies ? args.up.matrix.groups : 0, shared_bytes() + warp() * args.warp_bytes);
+  const int own = whole_warp();
+  auto* results = reinterpret_cast<float*>(shared_bytes());
+  uint8_t* buffers = shared_bytes() + HyperUp::kResultBytes;
+  uint8_t* inputs = buffers + 2 * sums.streams * args.up.buffer_bytes;
+  const int pitch = pitch_for(matrix.input_bytes(matrix.groups));
+  WarpProduct<Inputs::kSplit> product(
+      args.up,
+      {matrix.data, own / 2 * sums.width + block().y * kGroup + own % 2 * kTileRows,
+       own < 2 * sums.streams ? kTileRows : 0, 0, matrix.groups},
+      buffers + own * args.up.buffer_bytes);
 
   // The last warps finish the rows, since they have least else to do.
-  const int own_row = warps() - 1 - warp();
-  Floats4 normalised = {};
-#pragma unroll
-  for (int c = 0; c < kMaxStreams; ++c) {
-    if (c < sums.streams) normalised[c] = sums.norm[c * sums.width + column];
-  }
-  await_inputs(args.stage);
-  Floats4 residual = {};
-  float factors = 0;
-  if (own_row < count) {
+  const int own_row = warps() - 1 - own;
+  const int own_streams = own_row < count ? sums.streams : 0;
+  const auto read_streams = [&](const float* first) {
+    Floats4 values = {};
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < sums.streams)
-        residual[c] =
-            *element(sums.residual, (first_input + own_row) * sums.streams + c, sums.width, column);
+      if (c < own_streams) values[c] = first[c * sums.width];
     }
-  }
-  activate(args, first_input, count, inputs);
+    return values;
+  };
+  const Floats4 norm = read_streams(sums.norm + column);
+  const float* own_residual =
+      pinned(element(sums.residual, (first_input + own_row) * sums.streams, sums.width, column));
+  const float* own_sums =
+      pinned(element(sums.sums, first_input * sums.columns(), HyperSums::kSlices));
+  await_inputs(args.stage);
+  const float factors = activate(args, own_sums, count, inputs, pitch);
+  const Floats4 residual = read_streams(own_residual);
   sync_block();
-
-  if (own_row < count)
-    factors = stream_factor(args, first_input + own_row, lesser(lane(), sums.streams - 1));
-  if (multiplies) {
-    product.publish(product.times(nullptr, [&](int first, int, uint8_t*) {
-      return InputRows::at(inputs + first * sizeof(SplitGroup), args.input_pitch, count);
-    }));
-  }
+  product.multiply(InputRows::at(inputs, pitch, count), nullptr, [&](int, const Floats4& tile) {
+    publish(tile, results + own * kTileRows, HyperUp::kResults, count);
+  });
   sync_block();
 
   if (own_row >= count) return;
   float x = 0;
 #pragma unroll
   for (int c = 0; c < kMaxStreams; ++c) {
-    if (c >= sums.streams) break;
-    const uint8_t* buffer = shared_bytes() + (2 * c + lane() / kTileRows) * args.warp_bytes;
-    const float mix = sigmoid(result(buffer, 0, 1, own_row, lane() % kTileRows));
-    x = fmaf(mix, residual[c] * shuffle(factors, c) * normalised[c], x);
+    const float mix = sigmoid(results[own_row * HyperUp::kResults + c * kGroup + lane()]);
+    const float normalised = residual[c] * shuffle(factors, 4 * own_row + c) * norm[c];
+    if (c < sums.streams) x = fmaf(mix, normalised, x);
   }
-  store_input(args.out, first_input + own_row, column, x / static_cast<float>(sums.streams));
+  store_input(args.out, first_input + own_row, column, x * share_of(sums.streams));
 }
 
 LODE_KERNEL(HyperActivate, 1024, 1) {
@@ -268,7 +244,7 @@ LODE_KERNEL(HyperMix, 1024, 1) {
   float x = 0;
 #pragma unroll
   for (int c = 0; c < kMaxStreams; ++c) x = fmaf(sigmoid(mix[c]), normalised[c], x);
-  store_input(args.out, row, column, x / static_cast<float>(args.streams));
+  store_input(args.out, row, column, x * share_of(args.streams));
 }
 
 }  // namespace lode::gpu

@@ -3,59 +3,55 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(Route, 256, 1) {
-  begin(args.stage);
-  const int row = block().x * warps() + warp();
-  if (row >= args.rows) return;
-  const float* logits = element(args.logits, row, args.experts + 1);
+LODE_KERNEL(Route, Route::kMaxExperts, 2) {
+  constexpr int kWarps = Route::kMaxExperts / kLanes;
+  early(args.stage);
+  auto& shared = shared_as<Route::Shared>();
+  const int expert = lesser(thread(), args.experts - 1);
+  Choice choice = {args.gates[expert], args.ups[expert], args.downs[expert], 0, expert};
+  Choice* choices = pinned(element(args.choices, block().x, args.used + 1));
+  const float* logits = pinned(element(args.logits, block().x, args.experts + 1));
+  shared.candidates[thread()] = 0;
+  if (thread() <= Route::kMaxUsed) shared.shares[thread()] = 0;
+  if (thread() < kWarps && thread() >= warps()) shared.warp_tops[thread()] = 0;
+  if (thread() == 0) shared.count = 0;
+  await_inputs(args.stage);
 
-  // Key 0 marks an expert that is taken or absent. No logit gets it, so a NaN still routes.
-  constexpr int kOwn = Route::kMaxExperts / kLanes;
-  uint32_t keys[kOwn];
-#pragma unroll
-  for (int i = 0; i < kOwn; ++i) {
-    const int expert = i * kLanes + lane();
-    keys[i] = expert < args.experts ? greater(order_key(logits[expert]), 1U) : 0;
-  }
+  // No expert has key 0, so even a row of NaN is routed somewhere.
+  const float logit = logits[expert];
   const float shared_logit = logits[args.experts];
+  const uint32_t key = thread() < args.experts ? greater(order_key(logit), 1U) : 0;
+  const uint32_t warp_top = warp_max(key);
+  if (lane() == 0) shared.warp_tops[warp()] = warp_top;
+  sync_block();
 
-  uint32_t own_key = 0;  // lane j keeps choice j
-  int own_expert = 0;
-  for (int rank = 0; rank < args.used; ++rank) {
-    uint32_t best[kOwn];
-    int place[kOwn];
+  // Only a few experts beside the k best reach the k-th best of the warps' tops.
+  const uint32_t top = shared.warp_tops[lane() % kWarps];
+  int no_worse = 0;
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      best[i] = keys[i];
-      place[i] = i;
-    }
+  for (const uint32_t other : shared.warp_tops) no_worse += other >= top ? 1 : 0;
+  const bool candidate = key >= greater(warp_max(no_worse >= args.used ? top : 0), 1U);
+  const float share = quick_exp(logit - key_value(warp_max(top)));
+  const uint64_t place = uint64_t{key} << 32 | static_cast<uint32_t>(~expert);
+  if (candidate) shared.candidates[atomic_add(&shared.count, 1)] = place;
+  sync_block();
+
+  int rank = 0;
+  for (uint32_t first = 0; candidate && first < shared.count; first += 8) {
 #pragma unroll
-    for (int step = 1; step < kOwn; step *= 2) {
-#pragma unroll
-      for (int i = 0; i < kOwn; i += 2 * step) {
-        if (best[i + step] > best[i]) place[i] = place[i + step];
-        best[i] = greater(best[i], best[i + step]);
-      }
-    }
-    const uint32_t key = warp_max(best[0]);
-    const int expert =
-        static_cast<int>(~warp_max(best[0] == key ? ~(place[0] * kLanes + lane()) : 0U));
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) keys[i] = expert - lane() == i * kLanes ? 0 : keys[i];
-    if (lane() == rank) {
-      own_key = key;
-      own_expert = expert;
-    }
+    for (int i = 0; i < 8; ++i) rank += shared.candidates[first + i] > place ? 1 : 0;
   }
+  const bool chosen = candidate && rank < args.used;
+  if (chosen) shared.shares[rank] = share;
+  if (thread() == 0) choices[args.used].weight = sigmoid(shared_logit);
+  sync_block();
 
-  Choice choice = {args.gates[own_expert], args.ups[own_expert], args.downs[own_expert], 0,
-                   own_expert};
-  const float logit = key_value(own_key);
-  const float top = shuffle(logit, 0);
-  const float share = lane() < args.used ? expf(logit - top) : 0;
-  const float total = lane_sum(share);
-  choice.weight = lane() < args.used ? share / total : sigmoid(shared_logit);
-  if (lane() <= args.used) *element(args.choices, row, args.used + 1, lane()) = choice;
+  if (!chosen) return;
+  Floats4 totals = {};
+#pragma unroll
+  for (int i = 0; i <= Route::kMaxUsed; ++i) totals[i % 4] += shared.shares[i];
+  choice.weight = share * quick_reciprocal((totals[0] + totals[1]) + (totals[2] + totals[3]));
+  choices[rank] = choice;
 }
 
 LODE_KERNEL(GroupChoices, GroupChoices::kThreads, 1) {

@@ -12,10 +12,29 @@
 /// Opens the definition of the kernel that takes `Args`, with room for `blocks` on a
 /// multiprocessor.
 #define LODE_KERNEL(Args, threads, blocks)                      \
+  LODE_DEVICE void run_##Args(const Args& args);                \
   extern "C" __global__ void __launch_bounds__(threads, blocks) \
-      lode_##Args(const __grid_constant__ Args args)
+      lode_##Args(const __grid_constant__ Args args) {          \
+    touch_arguments(args);                                      \
+    run_##Args(args);                                           \
+  }                                                             \
+  LODE_DEVICE void run_##Args(const Args& args)
 
 namespace lode::gpu {
+
+/// Brings all of a kernel's arguments into the constant cache at once. Left alone, each line of
+/// them would come from memory when it is first needed, one after another.
+template <class Arguments>
+LODE_DEVICE void touch_arguments(const Arguments& arguments) {
+  constexpr unsigned kLineWords = 16;
+  if (!arguments.stage.touch) return;
+#pragma unroll 1
+  for (unsigned line = threadIdx.x / kLanes; line * kLineWords < sizeof arguments / sizeof(int);
+       line += blockDim.x / kLanes) {
+    // No block has a second dimension, but the compiler cannot know that.
+    if ((reinterpret_cast<const int*>(&arguments)[line * kLineWords] & threadIdx.y) != 0) __trap();
+  }
+}
 
 LODE_DEVICE int thread() { return threadIdx.x; }
 LODE_DEVICE int threads() { return blockDim.x; }
@@ -26,6 +45,8 @@ LODE_DEVICE uint8_t* shared_bytes() {
   extern __shared__ __align__(16) uint8_t bytes[];
   return bytes;
 }
+
+LODE_DEVICE uint32_t shared_address(const void* at) { return __cvta_generic_to_shared(at); }
 
 LODE_DEVICE void sync_block() { __syncthreads(); }
 LODE_DEVICE void sync_warp() { __syncwarp(); }
@@ -42,12 +63,23 @@ LODE_DEVICE T shuffle_xor(T value, int mask) {
 LODE_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0U, value); }
 LODE_DEVICE int warp_sum(int value) { return __reduce_add_sync(~0U, value); }
 
+LODE_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 LODE_DEVICE uint32_t atomic_add(uint32_t* sum, uint32_t value) { return atomicAdd(sum, value); }
 
-/// 2^x, to two units in the last place. Subnormal results are 0.
+// The quick functions are within two units in the last place, and take subnormal numbers for 0.
 LODE_DEVICE float quick_exp2(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+LODE_DEVICE float quick_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+LODE_DEVICE float quick_inverse_root(float x) {
+  float result;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 LODE_DEVICE void sin_cos_pi(float x, float& sine, float& cosine) { sincospif(x, &sine, &cosine); }
@@ -84,38 +116,46 @@ LODE_DEVICE void await_earlier_kernels() {
 #endif
 }
 
+/// Has an address in global memory computed here, and not later where it is used.
+template <class T>
+LODE_DEVICE T* pinned(T* address) {
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 /// Reads from the L2 cache, past whatever this multiprocessor has kept.
 LODE_DEVICE Words4 load_fresh(const void* at) {
   const uint4 words = __ldcg(static_cast<const uint4*>(at));
   return {{words.x, words.y, words.z, words.w}};
 }
 
-/// Asks for global memory to be brought into the L2 cache. The whole warp calls it alike. `at` and
-/// `bytes` are multiples of 16.
-LODE_DEVICE void prefetch(const uint8_t* at, uint32_t bytes) {
-#if __CUDA_ARCH__ >= 900
-  if (thread() % kLanes == 0) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));
-  }
-#else
-  for (uint32_t offset = thread() % kLanes * 64; offset < bytes; offset += kLanes * 64) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(at + offset));
-  }
-#endif
+LODE_DEVICE uint64_t cache_policy(Reuse reuse) {
+  uint64_t once, kept;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(kept));
+  return reuse == Reuse::kNone ? once : kept;
+}
+
+/// With Reuse::kNone.
+LODE_DEVICE Floats4 load_once(const Floats4* at) {
+  return bits_as<Floats4>(__ldcs(reinterpret_cast<const float4*>(at)));
+}
+LODE_DEVICE void store_once(Floats4* at, Floats4 values) {
+  __stcs(reinterpret_cast<float4*>(at), bits_as<float4>(values));
 }
 
 /// Starts to copy 16 aligned bytes from global to shared memory.
 LODE_DEVICE void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(
-                   uint32_t(__cvta_generic_to_shared(to))),
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)),
                "l"(from)
                : "memory");
 }
-/// The same, for bytes that other blocks will copy too.
-LODE_DEVICE void copy_async_cached(void* to, const void* from) {
+LODE_DEVICE void copy_async(void* to, const void* from, Reuse reuse, bool wanted = true) {
   asm volatile(
-      "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(to))),
-      "l"(from)
+      "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint.L2::128B "
+      "[%0], [%1], 16, %3; }" ::"r"(shared_address(to)),
+      "l"(from), "r"(uint32_t(wanted)), "l"(cache_policy(reuse))
       : "memory");
 }
 /// Makes a batch of the copies that this thread has started.
@@ -126,13 +166,23 @@ LODE_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory");
 }
 
-/// Reads four 8×8 tiles of 16-bit values from shared memory, transposed. Lane 8 i + r names row r
-/// of tile i.
+/// Reads four tiles of 8 rows of 16 bytes from shared memory. Lane 8 i + r names row r of tile i,
+/// and lane 4 g + t receives word t of each tile's row g.
+LODE_DEVICE Words4 load_tiles(const void* row) {
+  Words4 tiles;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
+               : "r"(shared_address(row))
+               : "memory");
+  return tiles;
+}
+
+/// The same, with each tile's 16-bit values transposed.
 LODE_DEVICE Words4 load_transposed(const void* row) {
   Words4 tiles;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
-               : "r"(uint32_t(__cvta_generic_to_shared(row)))
+               : "r"(shared_address(row))
                : "memory");
   return tiles;
 }

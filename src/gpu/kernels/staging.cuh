@@ -5,69 +5,61 @@
 
 namespace lode::gpu {
 
-inline constexpr int kChunk = 16;  // bytes in one copy
+LODE_DEVICE int lead_of(const uint8_t* at) {
+  return static_cast<int>(reinterpret_cast<uintptr_t>(at) % kChunk);
+}
 
-/// Sixteen rows of a matrix, of which one warp keeps a panel in shared memory. Rows past the end of
-/// the matrix repeat its last.
-class WeightTile {
- public:
-  /// `data` is where the matrix lies, which for an expert is not `matrix.data`.
-  LODE_DEVICE WeightTile(const DeviceMatrix& matrix, const uint8_t* data, int first_row, int pitch)
-      : matrix_(matrix),
-        last_(greater(matrix.rows - 1 - first_row, 0)),
-        rows_(element(data, lesser(first_row, matrix.rows - 1), matrix.row_bytes)),
-        pitch_(pitch) {}
-
-  /// Starts to copy a panel. Blocks are aligned to two bytes only, so each row is copied from the
-  /// chunk boundary before it.
-  LODE_DEVICE void copy(uint8_t* to, int first_group, int groups) const {
-    const int bytes = matrix_.bytes(groups);
+/// A warp starts to copy `bytes` of each of a tile's rows, the first of which is at `from`. Rows
+/// past `rows` repeat the last. Blocks are aligned to two bytes only, so each row is copied from
+/// the chunk boundary before it.
+LODE_DEVICE void copy_tile(uint8_t* to, const Factor& factor, const uint8_t* from, int bytes,
+                           int rows, Reuse reuse) {
+  constexpr int kRowLanes = 8;
+  const int own = lane() % kRowLanes * kChunk;
+  const int left = bytes + factor.panel.lead - own;
 #pragma unroll
-    for (int i = 0; i < kTileRows; i += 4) {
-      const int row = i + lane() / 8;
-      const uint8_t* start = source(row, first_group);
-      const int lead = lead_of(start);
-      for (int at = lane() % 8 * kChunk; at < lead + bytes; at += 8 * kChunk) {
-        copy_async(to + row * pitch_ + at, start - lead + at);
-      }
+  for (int first = 0; first < kTileRows; first += kLanes / kRowLanes) {
+    const int row = first + lane() / kRowLanes;
+    const uint8_t* source =
+        from + static_cast<uint32_t>(lesser(row, rows - 1) * factor.matrix.row_bytes + own);
+    source -= lead_of(source);
+#pragma unroll
+    for (int at = 0; at < Panel::kMostBytes; at += kRowLanes * kChunk) {
+      copy_async(to + row * factor.panel.pitch + own + at, source + at, reuse, at < left);
     }
   }
+}
 
-  /// Where this lane finds that panel.
-  LODE_DEVICE WeightRows in(const uint8_t* panel, int first_group, const uint32_t* grid) const {
-    const auto row = [&](int index) {
-      return panel + index * pitch_ + lead_of(source(index, first_group));
-    };
-    return {{row(spread_line()), row(spread_line() + 8)}, grid};
-  }
-
- private:
-  LODE_DEVICE const uint8_t* source(int row, int group) const {
-    return rows_ + (lesser(row, last_) * matrix_.row_bytes + matrix_.bytes(group));
-  }
-  LODE_DEVICE static int lead_of(const uint8_t* at) {
-    return static_cast<int>(reinterpret_cast<uintptr_t>(at) % kChunk);
-  }
-
-  const DeviceMatrix& matrix_;
-  int last_;
-  const uint8_t* rows_;
-  int pitch_;
-};
+/// Where this lane finds a tile that was copied from `lead` bytes past a chunk boundary.
+LODE_DEVICE WeightRows tile_at(const uint8_t* tile, const Factor& factor, int lead,
+                               const uint32_t* grid) {
+  const int pitch = factor.panel.pitch;
+  const uint8_t* row = tile + spread_line() * pitch +
+                       ((lead + spread_line() * factor.matrix.row_bytes) & (kChunk - 1));
+  return {{row, row + 8 * pitch},
+          grid,
+          tile + (spread(lane() % 8) + (lane() & 8)) * pitch + lane() / 16 * kChunk};
+}
 
 /// A group of input in the form that `matrix` takes.
 LODE_DEVICE const uint8_t* input_at(const Input& input, const DeviceMatrix& matrix, int row,
-                                    int group) {
-  if (matrix.takes_codes)
-    return reinterpret_cast<uint8_t*>(element(input.codes, row, input.groups, group));
-  return reinterpret_cast<uint8_t*>(element(input.split, row, input.groups, group));
+                                    int group = 0) {
+  const void* rows = matrix.takes_codes ? static_cast<void*>(input.codes) : input.split;
+  return element(static_cast<const uint8_t*>(rows), row * input.groups + group,
+                 matrix.input_bytes(1));
 }
 
-/// The whole block copies a matrix's lookup table to `to`, and must synchronise before using it.
-LODE_DEVICE const uint32_t* copy_grid(const DeviceMatrix& matrix, uint8_t* to) {
-  for (int i = 4 * thread(); i < matrix.grid_words; i += 4 * threads()) {
-    store(to + sizeof(uint32_t) * i, load<Words4>(matrix.grid + i));
+/// A team of threads, of which this is `member`, starts to copy `bytes`.
+LODE_DEVICE void copy_together(uint8_t* to, const void* from, int bytes, int member, int team) {
+#pragma unroll 1
+  for (int at = member * kChunk; at < bytes; at += team * kChunk) {
+    copy_async(to + at, static_cast<const uint8_t*>(from) + at);
   }
+}
+
+/// The block starts to copy a matrix's lookup table to `to`.
+LODE_DEVICE const uint32_t* copy_grid(const DeviceMatrix& matrix, uint8_t* to) {
+  copy_together(to, matrix.grid, matrix.grid_bytes, thread(), threads());
   return reinterpret_cast<const uint32_t*>(to);
 }
 

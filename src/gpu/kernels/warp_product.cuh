@@ -1,6 +1,6 @@
-// The decode path's product: one warp multiplies a tile of weights, over a range of columns, by up
-// to eight rows of input. The order of its sums depends on neither the number of rows nor the
-// panel.
+// The decode path's product: one warp multiplies consecutive tiles of weights, over a range of
+// columns, by up to eight rows of input. Panels stream through two buffers of its own. The order of
+// its sums depends on neither the number of rows nor the panel.
 #pragma once
 
 #include "gpu/kernels/staging.cuh"
@@ -13,76 +13,54 @@ enum class Inputs : uint8_t {
   kSplit,  // up to eight rows, by a matrix that is known to take SplitGroups
 };
 
+/// The part of a matrix that a warp takes.
+struct Share {
+  const uint8_t* data;  // the matrix, which for an expert is not DeviceMatrix::data
+  int first_row, rows;
+  int first_group, groups;
+};
+
 template <Inputs Kind>
 class WarpProduct {
  public:
-  /// Starts to copy the first panel of weights into `buffer`, which is this warp's own.
-  LODE_DEVICE WarpProduct(const DeviceMatrix& matrix, const Panel& panel, const uint8_t* data,
-                          int first_row, int first_group, int groups, uint8_t* buffer)
-      : matrix_(matrix),
-        panel_(panel),
-        tile_(matrix, data, first_row, panel.weight_pitch),
-        first_(first_group),
-        end_(lesser(first_group + groups, matrix.groups)),
-        buffer_(buffer) {
-    if (first_ < end_) tile_.copy(buffer_, first_, groups_from(first_));
+  /// Starts to copy the first two panels, as two batches.
+  LODE_DEVICE WarpProduct(const Factor& factor, const Share& share, uint8_t* buffers)
+      : factor_(factor),
+        buffers_(buffers),
+        rows_(share.rows),
+        groups_(greater(share.groups, 0)),
+        next_tile_(element(share.data, share.first_row, factor.matrix.row_bytes,
+                           factor.matrix.bytes(share.first_group))),
+        lead_(lead_of(next_tile_)),
+        uncopied_rows_(groups_ > 0 ? share.rows : 0) {
+#pragma unroll 1
+    for (int buffer = 0; buffer < 2; ++buffer) copy_next(buffer);
   }
 
-  /// The product with `count` rows of `input`, from `row` on.
-  LODE_DEVICE Floats4 times(const Input& input, int row, int count, const uint32_t* grid) const {
-    return times(grid, [&](int first, int groups, uint8_t* room) {
-      const uint8_t* from = input_at(input, matrix_, row, first);
-      const int stride = matrix_.input_bytes(input.groups);
-      for (int at = lane() * kChunk; at < matrix_.input_bytes(groups); at += kLanes * kChunk) {
-        for (int r = 0; r < count; ++r) {
-          copy_async_cached(room + r * panel_.input_pitch + at, from + r * stride + at);
+  /// Calls `emit(tile, sums)` with each tile's product. `input` starts at the share's first group.
+  template <class Emit>
+  LODE_DEVICE void multiply(const InputRows& input, const uint32_t* grid, Emit&& emit) {
+    const auto by = [&]<class Product>(Product) {
+      int buffer = 0;
+      for (int tile = 0; tile * kTileRows < rows_; ++tile) {
+        Floats4 chains[kChains] = {};
+        for (int group = 0; group < groups_; group += factor_.panel.groups, buffer ^= 1) {
+          await_copies<1>();
+          sync_warp();
+          add_panel<Product>(
+              chains, tile_at(at(buffer), factor_, lead_ + factor_.matrix.bytes(group), grid),
+              input + group * static_cast<int>(sizeof(typename Product::Group)),
+              lesser(factor_.panel.groups, groups_ - group));
+          sync_warp();
+          copy_next(buffer);
         }
+        emit(tile, total<Product>(chains));
       }
-      return InputRows::at(room, panel_.input_pitch, count);
-    });
-  }
-
-  /// The product with the input that `provide(first group, groups, room)` locates, and may put in
-  /// the `room` behind the weights. The buffer is free again afterwards.
-  template <class Provide>
-  LODE_DEVICE Floats4 times(const uint32_t* grid, Provide&& provide) const {
-    Floats4 chains[kChains] = {};
-    for (int first = first_; first < end_; first += panel_.groups) {
-      const int groups = groups_from(first);
-      if (first != first_) tile_.copy(buffer_, first, groups);
-      const InputRows input = provide(first, groups, buffer_ + kTileRows * panel_.weight_pitch);
-      const WeightRows weights = tile_.in(buffer_, first, grid);
-      commit_copies();
-      await_copies<0>();
-      sync_warp();
-      const auto multiply = [&]<class Product>(Product) {
-        add_panel<Product>(chains, weights, input, groups);
-      };
-      if constexpr (Kind == Inputs::kSplit) {
-        with_split_product(matrix_, multiply);
-      } else {
-        with_product(matrix_, multiply);
-      }
-      sync_warp();
-    }
-
-    Floats4 sums;
-    if (Kind == Inputs::kOne && matrix_.takes_codes) {
-      sums = {{lane_sum<kChains>(chains[0][0]), 0, lane_sum<kChains>(chains[0][2]), 0}};
+    };
+    if constexpr (Kind == Inputs::kSplit) {
+      with_split_product(factor_.matrix, by);
     } else {
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        sums[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
-    }
-    return sums;
-  }
-
-  /// Leaves a result in the buffer, for the block to read with `result`.
-  LODE_DEVICE void publish(const Floats4& sums) const {
-    auto* results = reinterpret_cast<float*>(buffer_);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      results[(tile_quad() + i % 2 * 4) * kTileRows + spread_line() + i / 2 * 8] = sums[i];
+      with_product(factor_.matrix, by);
     }
   }
 
@@ -90,7 +68,25 @@ class WarpProduct {
   // Groups 2t and 2t+1 of every eight are summed in chain t. With one row, that is lane t's sum.
   static constexpr int kChains = 4;
 
-  LODE_DEVICE int groups_from(int first) const { return lesser(panel_.groups, end_ - first); }
+  LODE_DEVICE uint8_t* at(int buffer) const {
+    return buffers_ + buffer * kTileRows * factor_.panel.pitch;
+  }
+
+  LODE_DEVICE void copy_next(int buffer) {
+    if (uncopied_rows_ > 0) {
+      const DeviceMatrix& matrix = factor_.matrix;
+      const int groups = lesser(factor_.panel.groups, groups_ - next_group_);
+      copy_tile(at(buffer), factor_, next_tile_ + matrix.bytes(next_group_), matrix.bytes(groups),
+                uncopied_rows_, Reuse::kNone);
+      next_group_ += groups;
+      if (next_group_ == groups_) {
+        next_group_ = 0;
+        next_tile_ += kTileRows * matrix.row_bytes;
+        uncopied_rows_ -= kTileRows;
+      }
+    }
+    commit_copies();
+  }
 
   template <class Product>
   LODE_DEVICE static void add_panel(Floats4 (&chains)[kChains], WeightRows weights, InputRows input,
@@ -98,14 +94,15 @@ class WarpProduct {
     constexpr int kStep = Product::kStepGroups;
 #pragma unroll(Product::kInteger ? 1 : 2)
     for (; groups > 0; groups -= kStep) {
-      if constexpr (Kind == Inputs::kOne && Product::kInteger) {
+      if constexpr (!Product::kInteger) {
+        Product::add(chains, {weights, 0}, {input, 0});
+      } else if constexpr (Kind == Inputs::kOne) {
         Product::add_single(chains[0][0], chains[0][2], weights, input.fed, groups);
       } else {
 #pragma unroll
         for (int group = 0; group < kStep; ++group) {
           if (group % Product::kBlockGroups == 0 && group >= groups) break;
-          Product::add(chains[Product::kInteger ? group / 2 : group], {weights, group},
-                       {input, group});
+          Product::add(chains[group / 2], {weights, group}, {input, group});
         }
       }
       weights = weights + Product::kStepBytes;
@@ -113,20 +110,35 @@ class WarpProduct {
     }
   }
 
-  const DeviceMatrix& matrix_;
-  const Panel& panel_;
-  WeightTile tile_;
-  int first_, end_;
-  uint8_t* buffer_;
+  template <class Product>
+  LODE_DEVICE static Floats4 total(const Floats4 (&chains)[kChains]) {
+    if constexpr (Kind == Inputs::kOne && Product::kInteger) {
+      return {{lane_sum<kChains>(chains[0][0]), 0, lane_sum<kChains>(chains[0][2]), 0}};
+    } else {
+      Floats4 sums;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        sums[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+      return sums;
+    }
+  }
+
+  const Factor& factor_;
+  uint8_t* buffers_;
+  int rows_, groups_;
+  const uint8_t* next_tile_;
+  int lead_;
+  int uncopied_rows_;
+  int next_group_ = 0;
 };
 
-/// What `parts` warps have published, summed. Their buffers lie `stride` bytes apart.
-LODE_DEVICE float result(const uint8_t* buffers, int stride, int parts, int input_row,
-                         int weight_row) {
-  const uint8_t* first = buffers + sizeof(float) * (input_row * kTileRows + weight_row);
-  float sum = load<float>(first);
-  for (int part = 1; part < parts; ++part) sum += load<float>(first + part * stride);
-  return sum;
+/// Stores a tile's sums for the block to read: those of input row i at `out + i * stride`.
+LODE_DEVICE void publish(const Floats4& sums, float* out, int stride, int count) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int input = tile_quad() + i % 2 * 4;
+    if (input < count) out[input * stride + spread_line() + i / 2 * 8] = sums[i];
+  }
 }
 
 }  // namespace lode::gpu

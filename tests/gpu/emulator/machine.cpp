@@ -16,7 +16,7 @@ lode_switch_stack:
   mov %rsp, (%rdi)
   mov %rsi, %rsp
   pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  ret
+  pop %rax; jmp *%rax
 .popsection
 )");
 
@@ -71,7 +71,7 @@ void start(Fiber& fiber) {
   top[-2] = reinterpret_cast<void*>(&enter_kernel);
   fiber.stack = top - 8;  // under the six registers and the address to return to
   fiber.state = State::kAtBlock;
-  fiber.exchanges = fiber.batches = 0;
+  fiber.exchanges = fiber.products = fiber.batches = 0;
   fiber.copies.clear();
 }
 

@@ -34,6 +34,7 @@ struct Thread {
   int count = 0;
   Extent block, grid;
   uint8_t* shared = nullptr;
+  int products = 0;  // on the tensor cores
   int batches = 0;
   std::vector<Copy> copies;  // that have not landed
 };

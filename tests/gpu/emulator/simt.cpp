@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <numbers>
+#include <numeric>
 
 #include "base/log.hpp"
 #include "formats/types/floats.hpp"
@@ -16,32 +17,36 @@ using emulator::current;
 using emulator::exchange;
 
 /// A card faults on these. A fiber cannot throw.
-void require_aligned(uintptr_t value) {
-  if (value % sizeof(Words4) == 0) return;
+void require_aligned(const void* address) {
+  if (reinterpret_cast<uintptr_t>(address) % sizeof(Words4) == 0) return;
   log_line("a kernel made a 16-byte access that is not aligned");
   std::abort();
 }
 
-void require_aligned(const void* address) { require_aligned(reinterpret_cast<uintptr_t>(address)); }
-
-/// `dot` multiplies a word of `a` by a word of `b`.
-template <class Sums, class Dot>
-void mma(Sums& c, Words4 a, uint32_t b0, uint32_t b1, Dot dot) {
-  const auto& lanes = exchange({a[0], a[1], a[2], a[3], b0, b1});
-  const int line = thread() % kLanes / 4;
-  for (int i = 0; i < 4; ++i) {
-    const int column = thread() % 4 * 2 + i % 2;
-    for (int t = 0; t < 4; ++t) {
-      const emulator::Offer& left = lanes[4 * line + t];
-      const emulator::Offer& right = lanes[4 * column + t];
-      c[i] += dot(left[i / 2], right[4]) + dot(left[2 + i / 2], right[5]);
-    }
-  }
+const std::array<emulator::Offer, kLanes>& exchange_rows(const void* row) {
+  require_aligned(row);
+  const auto words = load<Words4>(row);
+  return exchange({words[0], words[1], words[2], words[3]});
 }
 
-template <float (*Widen)(uint16_t)>
-float dot_halves(uint32_t a, uint32_t b) {
-  return Widen(a & 0xFFFF) * Widen(b & 0xFFFF) + Widen(a >> 16) * Widen(b >> 16);
+/// `widen` turns a word into `Count` numbers. Each lane offers its words that way.
+template <int Count, class Sum, class Widen>
+void mma(Pack<Sum, 4>& c, Words4 a, uint32_t b0, uint32_t b1, Widen widen) {
+  // A row of `a` or a column of `b` is then the numbers of four neighbouring lanes.
+  constexpr int kOwn = 2 * Count;
+  static Sum lines[kLanes][2][3]
+                  [kLanes * kOwn];  // by warp, turn, and upper rows, lower rows, columns
+  const int lane = thread() % kLanes;
+  auto& own = lines[thread() / kLanes][current->products++ % 2];
+  const uint32_t words[3][2] = {{a[0], a[2]}, {a[1], a[3]}, {b0, b1}};
+  for (int i = 0; i < 3 * kOwn; ++i)
+    own[i / kOwn][lane * kOwn + i % kOwn] = widen(words[i / kOwn][i % kOwn / Count], i % Count);
+  sync_warp();
+  for (int i = 0; i < 4; ++i) {
+    const Sum* row = &own[i / 2][lane / 4 * 4 * kOwn];
+    const Sum* column = &own[2][(lane % 4 * 2 + i % 2) * 4 * kOwn];
+    c[i] = std::transform_reduce(row, row + 4 * kOwn, column, c[i]);
+  }
 }
 
 }  // namespace
@@ -73,11 +78,6 @@ uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void prefetch(const uint8_t* at, uint32_t bytes) {
-  require_aligned(at);
-  require_aligned(bytes);
-}
-
 void copy_async(void* to, const void* from) {
   require_aligned(to);
   require_aligned(from);
@@ -92,10 +92,14 @@ void land_copies(int left) {
   });
 }
 
+Words4 load_tiles(const void* row) {
+  const auto& rows = exchange_rows(row);
+  const auto word = [&](int tile) { return rows[8 * tile + thread() % kLanes / 4][thread() % 4]; };
+  return {{word(0), word(1), word(2), word(3)}};
+}
+
 Words4 load_transposed(const void* row) {
-  require_aligned(row);
-  const auto words = load<Words4>(row);
-  const auto& rows = exchange({words[0], words[1], words[2], words[3]});
+  const auto& rows = exchange_rows(row);
   const int column = thread() % kLanes / 4;
   const auto value = [&](int at) { return rows[at][column / 2] >> 16 * (column % 2) & 0xFFFF; };
   Words4 tiles;
@@ -107,22 +111,15 @@ Words4 load_transposed(const void* row) {
 }
 
 void mma_int8(Ints4& c, Words4 a, uint32_t b0, uint32_t b1) {
-  mma(c, a, b0, b1, [](uint32_t left, uint32_t right) {
-    const auto byte = [&](int i) {
-      return static_cast<int8_t>(left >> 8 * i) * static_cast<int8_t>(right >> 8 * i);
-    };
-    return byte(0) + byte(1) + byte(2) + byte(3);
-  });
+  mma<4>(c, a, b0, b1, [](uint32_t word, int i) { return static_cast<int8_t>(word >> 8 * i); });
 }
 
 void mma_bf16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1) {
-  mma(c, a, b0, b1,
-      [](uint32_t left, uint32_t right) { return dot_halves<bf16_to_float>(left, right); });
+  mma<2>(c, a, b0, b1, [](uint32_t word, int i) { return bf16_to_float(word >> 16 * i); });
 }
 
 void mma_f16(Floats4& c, Words4 a, uint32_t b0, uint32_t b1) {
-  mma(c, a, b0, b1,
-      [](uint32_t left, uint32_t right) { return dot_halves<f16_to_float>(left, right); });
+  mma<2>(c, a, b0, b1, [](uint32_t word, int i) { return f16_to_float(word >> 16 * i); });
 }
 
 }  // namespace lode::gpu

@@ -37,9 +37,12 @@ T shuffle_xor(T value, int mask) {
 uint32_t warp_max(uint32_t value);
 int warp_sum(int value);
 
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t atomic_add(uint32_t* sum, uint32_t value) { return (*sum += value) - value; }
 
 inline float quick_exp2(float x) { return std::exp2(x); }
+inline float quick_reciprocal(float x) { return 1 / x; }
+inline float quick_inverse_root(float x) { return 1 / std::sqrt(x); }
 void sin_cos_pi(float x, float& sine, float& cosine);
 uint32_t pack_bf16(float low, float high);
 uint32_t pack_f16(float low, float high);
@@ -47,11 +50,18 @@ uint64_t nanoseconds();
 
 inline void allow_next_kernel() {}
 inline void await_earlier_kernels() {}
+template <class T>
+T* pinned(T* address) {
+  return address;
+}
 inline Words4 load_fresh(const void* at) { return *static_cast<const Words4*>(at); }
-void prefetch(const uint8_t* at, uint32_t bytes);
+inline Floats4 load_once(const Floats4* at) { return *at; }
+inline void store_once(Floats4* at, Floats4 values) { *at = values; }
 
 void copy_async(void* to, const void* from);
-inline void copy_async_cached(void* to, const void* from) { copy_async(to, from); }
+inline void copy_async(void* to, const void* from, Reuse /*reuse*/, bool wanted = true) {
+  if (wanted) copy_async(to, from);
+}
 inline void commit_copies() { ++emulator::current->batches; }
 void land_copies(int left);
 template <int Left>
@@ -59,6 +69,7 @@ void await_copies() {
   land_copies(Left);
 }
 
+Words4 load_tiles(const void* row);
 Words4 load_transposed(const void* row);
 void mma_int8(Ints4& c, Words4 a, uint32_t b0, uint32_t b1);
 inline void mma_int8(Ints4& c, uint32_t a0, uint32_t a1, uint32_t b) {
