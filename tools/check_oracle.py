@@ -31,7 +31,8 @@ def check(lode: Path, folder: Path, device: str, mode: str) -> bool:
     median, ninetieth, largest = np.quantile(errors, [0.5, 0.9, 1])
     good = largest <= 1e-3 if device == "reference" else median <= 0.15 and ninetieth <= 0.2
     figures = f"median {median:.1e}  90% {ninetieth:.1e}  largest {largest:.1e}"
-    print(f"{'ok' if good else 'FAILED':6} {folder.name:22} {device:9} {mode:8}  {figures}\n", end="")
+    verdict = "ok" if good else "FAILED"
+    print(f"{verdict:6} {folder.name:22} {device:9} {mode:8}  {figures}\n", end="")
     return bool(good)
 
 

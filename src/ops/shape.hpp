@@ -8,12 +8,12 @@
 namespace lode {
 
 struct AttentionShape {
-  int layers = 0;       // layers with a KV cache, the draft layer included
-  int query_heads = 0;  // Hq
-  int kv_heads = 0;     // Hkv
-  int head_size = 0;    // d
-  int rope_size = 0;    // r: the leading values of a head that turn
-  float rope_base = 0;  // θ
+  int layers = 0;               // layers with a KV cache, the draft layer included
+  int query_heads = 0;          // Hq
+  int kv_heads = 0;             // Hkv
+  int head_size = 0;            // d
+  int rope_size = 0;            // r: the leading values of a head that turn
+  float rope_base = 0;          // θ
   bool adjacent_pairs = false;  // values turn in pairs (2i, 2i+1) rather than (i, i + r/2)
   bool gated = false;           // each head's query is followed by d values of output gate
 };
