@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "gpu/knob.hpp"
 #include "gpu/products.hpp"
 
 namespace lode::gpu {
@@ -99,7 +98,7 @@ void choose_blocks(const Pass& pass, const AttentionLayer& layer, const Scratch&
     pass.queue.add(SelectBlocks{args},
                    {"indexer selection",
                     {rows},
-                    pass.decodes() ? knob("K_SEL", 512) : SelectBlocks::kThreads / 4,
+                    pass.decodes() ? SelectBlocks::kThreads : SelectBlocks::kThreads / 2,
                     SelectBlocks::kSharedBytes});
   }
 }

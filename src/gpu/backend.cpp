@@ -133,20 +133,19 @@ class GpuBackend final : public Backend {
                        memory_.all,
                        positions};
     queue_.clear();
-    decodes_ = pass.decodes();
+
     program.body(recorder_.emplace(pass, batch, writer_.tables(), results_, capacity_.logit_rows));
   }
 
-  /// Makes the queue ready to launch.
-  void seal() {
-    if (decodes_) queue_.tune(); /*KNOB*/
+  /// While profiling, has each queued kernel note its time.
+  void stamp_queue() {
     if (!profiling_ || queue_.launches().size() >= Memory::kMostStamps) return;
     queue_.add(Fetch{}, {"", {}, kLanes});  // does nothing but note when the last stage ends
     queue_.request_stamps(memory_.stamps);
   }
 
   void flush() {
-    seal();
+    stamp_queue();
     driver_.launch(queue_.launches());
     finish(queue_.work());
     queue_.clear();
@@ -162,7 +161,7 @@ class GpuBackend final : public Backend {
             replays_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
       record(batch, program);
-      seal();
+      stamp_queue();
       Replay replay = {driver_.record(queue_.launches()),
                        recorder_->outcome(),
                        {queue_.work().begin(), queue_.work().end()}};
@@ -199,7 +198,7 @@ class GpuBackend final : public Backend {
 
   Queue queue_;
   std::optional<Recorder> recorder_;
-  bool decodes_ = false;
+
   Outcome outcome_;
   std::map<std::array<int, 3>, Replay> replays_;
   uint64_t uses_ = 0;

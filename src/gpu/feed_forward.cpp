@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "gpu/knob.hpp"
 #include "gpu/products.hpp"
 #include "gpu/tiling.hpp"
 
@@ -95,8 +94,9 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
 void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
                 const Input& hidden) {
   const int used = pass.shape.experts.used;
-  const int parts = std::min(knob("K_PARTS", 3), ceil_div(routed.gate.groups, 8));
-  const int warp_tiles = pass.rows == 1 ? knob("K_WT1", 1) : knob("K_WT", 2);
+  constexpr int kResidentWarps = 32;
+  const int parts = std::min(ExpertsUp::kMaxParts, ceil_div(routed.gate.groups, 8));
+  const int warp_tiles = pass.rows == 1 ? 1 : 2;  // one row alone needs more warps
   const int warps = 4 / warp_tiles * parts;
   ExpertsUp args = {};
   args.choices = pass.memory.choices;
@@ -111,7 +111,7 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
 
   // The routed experts size the block, and the shared one fits in.
   const int fixed = args.room + static_cast<int>(sizeof(float[ExpertsUp::kMaxParts][2][kGroup]));
-  int budget = (block_budget(knob("K_UPW", 32) / warps, pass.card) - fixed) / warps;
+  int budget = (block_budget(kResidentWarps / warps, pass.card) - fixed) / warps;
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
       const Factor& factor = args.factors[kind][i++] =
@@ -133,10 +133,10 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
                   const Input& hidden) {
   const int used = pass.shape.experts.used;
   const int warps = used + 1;
-  const int together = knob("K_DOWNB", 2);
+  constexpr int kTogether = 2;  // blocks on a multiprocessor
   const int all_tiles = pass.shape.width / kTileRows;
   const int tiles =
-      std::min(ceil_div(all_tiles * pass.rows, together * pass.card.multiprocessors), 2 * warps);
+      std::min(ceil_div(all_tiles * pass.rows, kTogether * pass.card.multiprocessors), 2 * warps);
   ExpertsDown args = {{}, {}, pass.memory.choices, used, hidden, tiles * kTileRows, pass.deposit()};
 
   // The routed experts leave the shared one as much as each of them takes.
@@ -144,7 +144,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
       routed.grid_bytes + shared.grid_bytes + warps * args.rows * static_cast<int>(sizeof(float));
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
     const int room =
-        (block_budget(together, pass.card) - bytes) / sharers - matrix.input_bytes(matrix.groups);
+        (block_budget(kTogether, pass.card) - bytes) / sharers - matrix.input_bytes(matrix.groups);
     return stream_columns(matrix, groups_each(matrix, 1), tiles, room);
   };
   args.factors[0] = fit(routed, warps);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "gpu/knob.hpp"
+
 #include "gpu/tiling.hpp"
 
 namespace lode::gpu {
@@ -86,6 +86,7 @@ int fit_block(Target& target, int inputs, int warps, int budget, int limit) {
 
 void project(const Pass& pass, const Product& product, const Deposit& deposit) {
   constexpr int kMostTiles = 8;
+  constexpr int kResidentWarps = 15;  // on a multiprocessor, which leaves room for the next kernel
   Project args = {};
   args.deposit = deposit;
   Work work = lay_out(product, args.products);
@@ -98,7 +99,7 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
   const int inputs = std::min(product.rows, kTileInputs);
 
   // Blocks take more tiles each until all of them are on the card at once.
-  const int together = std::max(knob("K_WARPS", 15) / warps, 2);
+  const int together = std::max(kResidentWarps / warps, 2);
   for (int tiles = 1; tiles <= kMostTiles; ++tiles) {
     for (Target& target : targets) target.rows = (is_main(target) ? tiles : 1) * kTileRows;
     work.grid.y = number_blocks(args.products);

@@ -31,8 +31,7 @@ class Queue {
   std::span<const Launch> launches() const { return launches_; }
   std::span<const Work> work() const { return work_; }
 
-  void tune(); /*KNOB*/
-/// Has kernel i note in `stamps[i]` when its inputs were ready.
+  /// Has kernel i note in `stamps[i]` when its inputs were ready.
   void request_stamps(uint64_t* stamps);
   void clear();
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "gpu/knob.hpp"
 #include "gpu/products.hpp"
 #include "gpu/tiling.hpp"
 

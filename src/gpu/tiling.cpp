@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
-#include "gpu/knob.hpp"
-
 namespace lode::gpu {
 namespace {
 
 /// The driver keeps this much of a multiprocessor's shared memory for each block.
 constexpr int kBlockReserve = 1 << 10;
+/// Three Multiply blocks of this size fit a multiprocessor of compute capability 9.0.
 constexpr int kPromptBudget = 72 << 10;
+/// What a warp should take of a row. Less gives more warps, each with the same overhead.
+constexpr int kCodeGroups = 16;
+constexpr int kSplitGroups = 7;
 
 /// The groups that a kernel's inner loop takes at once.
 int step_of(const DeviceMatrix& matrix) { return matrix.takes_codes ? 8 : 1; }
@@ -52,8 +54,8 @@ int warps_for(const DeviceMatrix& matrix, const Card& card) {
   const int most = std::clamp(
       std::min(card.shared_bytes / 2, beside_input - kBlockReserve) / (narrowest + kResultBytes),
       kLeast, Project::kMaxWarps);
-  return std::clamp(ceil_div(matrix.groups, matrix.takes_codes ? knob("K_WG", 16) : 7), kLeast,
-                    most);
+  return std::clamp(ceil_div(matrix.groups, matrix.takes_codes ? kCodeGroups : kSplitGroups),
+                    kLeast, most);
 }
 
 int block_budget(int blocks, const Card& card) {

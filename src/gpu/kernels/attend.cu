@@ -140,7 +140,6 @@ LODE_DEVICE void copy_entries(uint16_t (*to)[Attend::Shared<Size>::kPitch], cons
 
 template <int Size>
 LODE_DEVICE void attend(const Attend& args) {
-  early(args.stage);
   auto& shared = shared_as<Attend::Shared<Size>>();
   const AttentionLayer& layer = args.layer;
   const int index = block().z;
@@ -211,7 +210,6 @@ LODE_KERNEL(MergeParts, 512, 2) {
   constexpr int kOwn = AttentionParts::kMost / kLanes;
   constexpr int kAtOnce = 5;
   static_assert(kOwn == 3);
-  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const int size = layer.shape.head_size;
   const int index = block().y;

@@ -82,7 +82,7 @@ struct ScoreBlocks {
 
 /// Fills `chosen` from those scores. A block takes a row.
 struct SelectBlocks : ScoreBlocks {
-  static constexpr int kThreads = 1024;
+  static constexpr int kThreads = 512;
   static constexpr int kSharedBytes = 4608;
 };
 

@@ -50,35 +50,22 @@ LODE_DEVICE T* element(T* rows, int row, int width, int column = 0) {
   return rows + (static_cast<int64_t>(row) * width + column);
 }
 
-// Kernels overlap. Each starts as early as there is room, and until it calls `await_inputs` it may
-// read only weights, the state left by earlier passes, and (with `fresh`) the tables of rows and
-// spans. It writes nothing that an earlier kernel of the pass touches.
-
+/// A kernel starts while the one before it still runs. Until it calls this, it may read only what
+/// that one does not write: weights, the state left by earlier passes, and (with `fresh`) tables
+/// from earlier in the pass. It writes nothing that the other touches.
+///
+/// The next kernel starts from here and no sooner, since waiting blocks take room from working
+/// ones.
 LODE_DEVICE void await_inputs(const Stage& stage) {
   const bool stamps = stage.stamp != nullptr && (thread() | block().x | block().y | block().z) == 0;
   await_earlier_kernels();
-  if (stage.late) allow_next_kernel();
+  allow_next_kernel();
   if (stamps) *stage.stamp = nanoseconds();
 }
 
 LODE_DEVICE void await_all_copies() {
   commit_copies();
   await_copies<0>();
-}
-
-/// Opens a kernel that has nothing to read in advance.
-LODE_DEVICE void early(const Stage& stage) {
-  if (!stage.late) allow_next_kernel();
-}
-LODE_DEVICE void begin(const Stage& stage) {
-  early(stage);
-  await_inputs(stage);
-}
-
-/// Opens a kernel whose predecessor wrote something that later kernels read in advance.
-LODE_DEVICE void begin_as_fence(const Stage& stage) {
-  await_inputs(stage);
-  allow_next_kernel();
 }
 
 template <class T>

@@ -151,7 +151,6 @@ LODE_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(quick_exp(x)); 
 }  // namespace
 
 LODE_KERNEL(DeltaNet, DeltaNet::kThreads, 1) {
-  early(args.stage);
   auto& shared = shared_as<DeltaNet::Shared>();
   const int head = block().x;
   const SpanEntry span = fresh(args.spans + block().y);

@@ -41,7 +41,7 @@ struct Route {
 /// silu(gate x) ⊙ up x. Block (x, row, z) makes group x for one choice, whose warps divide
 /// gate and up, their two tiles, and the columns.
 struct ExpertsUp {
-  static constexpr int kMaxParts = 4;
+  static constexpr int kMaxParts = 3;
 
   /// Shared memory for a matrix's lookup table and input.
   LODE_SHARED static int room_bytes(const DeviceMatrix& matrix) {

@@ -4,7 +4,6 @@
 namespace lode::gpu {
 
 LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
-  early(args.stage);
   const int own = whole_warp();
   const int row = block().y;
   const int slot = row * (args.used + 1) + own;
@@ -13,7 +12,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   const DeviceMatrix& matrix = factor.matrix;
   const int first_row = block().x * args.rows;
   const int rows = lesser(args.rows, matrix.rows - first_row);
-  const Choice choice = fresh(args.choices + slot);  // ExpertsUp is a fence
+  const Choice choice = fresh(args.choices + slot);
 
   const int routed_grid = args.factors[0].matrix.grid_bytes;
   copy_grid(args.factors[0].matrix, shared_bytes());

@@ -32,7 +32,7 @@ LODE_KERNEL(ExpertsUp, 512, 2) {
   for_each_side([](const DeviceMatrix& matrix, uint8_t* to) { copy_grid(matrix, to); });
 
   const auto copy_input = [&] {
-    begin_as_fence(args.stage);
+    await_inputs(args.stage);
     for_each_side([&](const DeviceMatrix& matrix, uint8_t* to) {
       copy_together(to + matrix.grid_bytes, input_at(args.input, matrix, row),
                     matrix.input_bytes(matrix.groups), thread(), threads());

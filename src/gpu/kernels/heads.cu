@@ -109,7 +109,6 @@ struct Task {
 }  // namespace
 
 LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
-  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const Task task(layer, block().x * warps() + warp());
   const Role role = task.role;

@@ -7,7 +7,6 @@ namespace lode::gpu {
 LODE_KERNEL(ScoreBlocks, ScoreBlocks::kWarps* kLanes, 1) {
   constexpr int kSize = AttentionLayer::kIndexHead;
   constexpr int kSteps = kSize / kGroup;
-  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const int index = args.first_row + block().y;
   const Row row = fresh(layer.rows + index);
@@ -59,7 +58,6 @@ LODE_KERNEL(SelectBlocks, SelectBlocks::kThreads, 1) {
   };
   static_assert(sizeof(Shared) <= SelectBlocks::kSharedBytes);
   auto& shared = shared_as<Shared>();
-  early(args.stage);
   const AttentionLayer& layer = args.layer;
   const int index = args.first_row + block().x;
   const Row row = fresh(layer.rows + index);

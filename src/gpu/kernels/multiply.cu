@@ -29,7 +29,7 @@ LODE_DEVICE void add_panel(WarpSums& sums, WeightRows upper, WeightRows lower, I
 }  // namespace
 
 LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const Products& products = args.products;
   const int index = products.target_of(block().x);
   const Products::Target& target = products.targets[index];

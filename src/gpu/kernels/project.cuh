@@ -7,7 +7,6 @@ namespace lode::gpu {
 
 template <Inputs Kind>
 LODE_DEVICE void project(const Project& args) {
-  early(args.stage);
   const Products& products = args.products;
   const int index = products.target_of(block().y);
   const Products::Target& target = products.targets[index];

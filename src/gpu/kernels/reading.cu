@@ -10,7 +10,6 @@ LODE_DEVICE float gain(float sum, int streams) { return 2 * sigmoid(sum * share_
 }  // namespace
 
 LODE_KERNEL(Normalise, 1024, 1) {
-  early(args.stage);
   const int first = block().x * args.width;
   float weights[Normalise::kPerThread];
   float values[Normalise::kPerThread];
@@ -40,7 +39,6 @@ LODE_KERNEL(Normalise, 1024, 1) {
 
 LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 3) {
   constexpr int kAtOnce = 4;
-  early(args.stage);
   const HyperSums& sums = args.sums;
   const int first_input = block().x * kTileInputs;
   const int count = lesser(sums.rows - first_input, kTileInputs);
@@ -163,7 +161,6 @@ LODE_DEVICE float activate(const HyperUp& args, const float* sums, int count, ui
 }  // namespace
 
 LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
-  early(args.stage);
   const HyperSums& sums = args.sums;
   const DeviceMatrix& matrix = args.up.matrix;
   const int first_input = block().x * kTileInputs;
@@ -217,7 +214,7 @@ LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
 }
 
 LODE_KERNEL(HyperActivate, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const int row = block().x;
   const float* low = element(args.low, row, args.rank + kMaxStreams);
   for (int column = thread(); column < args.rank; column += threads()) {
@@ -229,7 +226,7 @@ LODE_KERNEL(HyperActivate, 1024, 1) {
 }
 
 LODE_KERNEL(HyperMix, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const int row = block().y;
   const int column = block().x * threads() + thread();
   if (column >= args.width) return;

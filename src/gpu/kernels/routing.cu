@@ -5,7 +5,6 @@ namespace lode::gpu {
 
 LODE_KERNEL(Route, Route::kMaxExperts, 2) {
   constexpr int kWarps = Route::kMaxExperts / kLanes;
-  early(args.stage);
   auto& shared = shared_as<Route::Shared>();
   const int expert = lesser(thread(), args.experts - 1);
   Choice choice = {args.gates[expert], args.ups[expert], args.downs[expert], 0, expert};
@@ -61,7 +60,7 @@ LODE_KERNEL(GroupChoices, GroupChoices::kThreads, 1) {
     uint32_t partials[2][kLanes];
   };
   auto& shared = shared_as<Shared>();
-  begin(args.stage);
+  await_inputs(args.stage);
   const auto for_each_choice = [&](auto&& visit) {
 #pragma unroll 4
     for (int i = thread(); i < args.rows * args.used; i += threads()) {
@@ -89,7 +88,7 @@ LODE_KERNEL(GroupChoices, GroupChoices::kThreads, 1) {
 }
 
 LODE_KERNEL(Activate, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const float* gate = element(args.products, block().x, 2 * args.width);
   for (int column = block().y * threads() + thread(); column < args.width;
        column += blocks().y * threads()) {
@@ -98,7 +97,7 @@ LODE_KERNEL(Activate, 1024, 1) {
 }
 
 LODE_KERNEL(Combine, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const int width = args.deposit.width;
   const int row = block().y;
   const int column = block().x * threads() + thread();

@@ -34,12 +34,12 @@ LODE_DEVICE void copy_items(T* to, const T* from, int count) {
 }  // namespace
 
 LODE_KERNEL(Fetch, 256, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   copy_items(args.to, args.from, args.count);
 }
 
 LODE_KERNEL(Embed, 256, 1) {
-  begin_as_fence(args.stage);
+  await_inputs(args.stage);
   const int width = args.table.groups * kGroup;
   const int row = block().y;
   if (own_column() >= width) return;
@@ -49,13 +49,13 @@ LODE_KERNEL(Embed, 256, 1) {
 }
 
 LODE_KERNEL(DecodeRows, 256, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   if (own_column() >= args.table.groups * kGroup) return;
   store_input(args.out, block().y, own_column(), weight_at(args.table, block().y, own_column()));
 }
 
 LODE_KERNEL(NgramGate, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   auto& partials = shared_as<float[4][kLanes]>();
   const int width = args.width;
   const int first = block().x * width;
@@ -90,7 +90,7 @@ LODE_KERNEL(NgramGate, 1024, 1) {
 }
 
 LODE_KERNEL(NgramConvolve, 1024, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const int width = args.width;
   const int wide = blocks().x * width;
   const int index = block().y;
@@ -116,7 +116,7 @@ LODE_KERNEL(NgramConvolve, 1024, 1) {
 }
 
 LODE_KERNEL(Remember, 256, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const Row row = args.rows[block().y];
   if (row.after >= kHistory) return;
   copy_items(element(args.history, row.slot * kHistory + row.position % kHistory, args.width),
@@ -124,7 +124,7 @@ LODE_KERNEL(Remember, 256, 1) {
 }
 
 LODE_KERNEL(Join, 1024, 1) {
-  begin_as_fence(args.stage);
+  await_inputs(args.stage);
   auto& partials = shared_as<float[2][kLanes]>();
   auto* embedding = reinterpret_cast<float*>(shared_bytes() + sizeof partials);
   const int width = args.table.groups * kGroup;
@@ -159,7 +159,7 @@ LODE_KERNEL(Join, 1024, 1) {
 }
 
 LODE_KERNEL(KeepLast, 256, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   const int span = block().y;
   int last = args.spans[span].first_row + args.spans[span].count - 1;
   if (args.accepted_only) {

@@ -121,7 +121,7 @@ LODE_DEVICE Token draw(const LogitRows& rows, const Sampler& sampler, int positi
 
 LODE_KERNEL(Summarise, Summarise::kWarps* kLanes, 1) {
   constexpr int kOwn = Slice::kTokens / kLanes;
-  begin(args.stage);
+  await_inputs(args.stage);
   const LogitRows& rows = args.rows;
   const int row = block().y;
   const int slice = block().x * warps() + warp();
@@ -179,7 +179,7 @@ LODE_KERNEL(Summarise, Summarise::kWarps* kLanes, 1) {
 }
 
 LODE_KERNEL(Pick, Pick::kThreads, 1) {
-  begin(args.stage);
+  await_inputs(args.stage);
   auto& space = shared_as<PickSpace>();
   const LogitRows& logits = args.logits;
   const int index = block().x;

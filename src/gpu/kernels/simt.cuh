@@ -12,29 +12,10 @@
 /// Opens the definition of the kernel that takes `Args`, with room for `blocks` on a
 /// multiprocessor.
 #define LODE_KERNEL(Args, threads, blocks)                      \
-  LODE_DEVICE void run_##Args(const Args& args);                \
   extern "C" __global__ void __launch_bounds__(threads, blocks) \
-      lode_##Args(const __grid_constant__ Args args) {          \
-    touch_arguments(args);                                      \
-    run_##Args(args);                                           \
-  }                                                             \
-  LODE_DEVICE void run_##Args(const Args& args)
+      lode_##Args(const __grid_constant__ Args args)
 
 namespace lode::gpu {
-
-/// Brings all of a kernel's arguments into the constant cache at once. Left alone, each line of
-/// them would come from memory when it is first needed, one after another.
-template <class Arguments>
-LODE_DEVICE void touch_arguments(const Arguments& arguments) {
-  constexpr unsigned kLineWords = 16;
-  if (!arguments.stage.touch) return;
-#pragma unroll 1
-  for (unsigned line = threadIdx.x / kLanes; line * kLineWords < sizeof arguments / sizeof(int);
-       line += blockDim.x / kLanes) {
-    // No block has a second dimension, but the compiler cannot know that.
-    if ((reinterpret_cast<const int*>(&arguments)[line * kLineWords] & threadIdx.y) != 0) __trap();
-  }
-}
 
 LODE_DEVICE int thread() { return threadIdx.x; }
 LODE_DEVICE int threads() { return blockDim.x; }
