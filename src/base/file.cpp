@@ -9,7 +9,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
+#include <mutex>
 #include <system_error>
+#include <vector>
 
 #include "base/error.hpp"
 
@@ -22,6 +25,12 @@ Descriptor open_for_reading(const std::filesystem::path& path, int flags) {
   const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC | flags);
   if (number < 0) reject("cannot open {}: {}", path.string(), reason());
   return Descriptor(number);
+}
+
+bool lies_in(std::span<const std::byte> whole, std::span<const std::byte> part) {
+  const std::less_equal<const std::byte*> in_order;
+  return in_order(whole.data(), part.data()) &&
+         in_order(part.data() + part.size(), whole.data() + whole.size());
 }
 
 /// madvise on the pages that hold `part`. Advice is only a hint, so a refusal is no failure.
@@ -49,6 +58,30 @@ Descriptor create(const std::filesystem::path& path, const std::filesystem::path
   return Descriptor(number);
 }
 
+std::mutex mapped_files_mutex;
+std::vector<const MappedFile*> mapped_files;
+
+/// Nothing that holds the mutex reads a mapping, so a thread that faults in one may take it. It
+/// also lets only the first of several such threads speak.
+void on_bus_error(int number, siginfo_t* fault, void* /*context*/) {
+  if (fault->si_code == BUS_ADRERR) {
+    const std::scoped_lock lock(mapped_files_mutex);
+    for (const MappedFile* file : mapped_files) {
+      if (!lies_in(file->bytes(), {static_cast<const std::byte*>(fault->si_addr), 1})) continue;
+      const std::array<std::string_view, 3> message = {
+          "\nerror: ", file->path().native(),
+          " can no longer be read: it shrank while in use, or its disk failed. Restore it and "
+          "start again. To replace a file that is in use, rename the new one over it\n"};
+      for (const std::string_view part : message) {
+        if (write(STDERR_FILENO, part.data(), part.size()) < 0) break;
+      }
+      _exit(1);
+    }
+  }
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() { close(number_); }
@@ -65,9 +98,13 @@ MappedFile::MappedFile(std::filesystem::path path)
   const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_.number(), 0);
   if (start == MAP_FAILED) fail("cannot map {}: {}", path_.string(), reason());
   bytes_ = {static_cast<const std::byte*>(start), size};
+  const std::scoped_lock lock(mapped_files_mutex);
+  mapped_files.push_back(this);
 }
 
 MappedFile::~MappedFile() {
+  const std::scoped_lock lock(mapped_files_mutex);
+  std::erase(mapped_files, this);
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
@@ -90,9 +127,7 @@ void MappedFile::prefetch(std::span<const std::byte> part) const { advise(part, 
 
 void MappedFile::release(std::span<const std::byte> part) const {
   // Any other memory would lose its contents.
-  const std::less_equal<const std::byte*> in_order;
-  if (in_order(bytes_.data(), part.data()) &&
-      in_order(part.data() + part.size(), bytes_.data() + bytes_.size())) {
+  if (lies_in(bytes_, part)) {
     // Reading a byte can map the whole huge page around it, neighbours that were released included.
     constexpr size_t kHugePage = size_t{2} << 20;
     const size_t first = part.data() - bytes_.data();
@@ -104,6 +139,13 @@ void MappedFile::release(std::span<const std::byte> part) const {
 
 void MappedFile::expect_random_reads() const {
   posix_fadvise(descriptor_.number(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+void report_lost_mappings() {
+  struct sigaction action{};
+  action.sa_sigaction = on_bus_error;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &action, nullptr);
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path)

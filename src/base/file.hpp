@@ -53,6 +53,10 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
+/// Reading the bytes of a MappedFile that has shrunk, or whose disk fails, raises SIGBUS. This
+/// makes it end the process with a message that names the file, and with status 1.
+void report_lost_mappings();
+
 /// A file that appears under its name, whole, on `commit`. Until then it is a .part file beside
 /// that name, which the destructor removes.
 class AtomicFile {

@@ -1,7 +1,9 @@
+#include "base/file.hpp"
 #include "base/terminal.hpp"
 #include "cli/program.hpp"
 
 int main(int argc, char** argv) {
   lode::survive_closed_pipes();
+  lode::report_lost_mappings();
   return lode::cli::run_program({argv + 1, argv + argc});
 }

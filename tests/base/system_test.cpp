@@ -38,6 +38,20 @@ TEST(MappedFile, ReleaseLeavesOtherMemoryAlone) {
   EXPECT_EQ(pages.as<int>()[0], 7);
 }
 
+TEST(MappedFileDeathTest, OneThatShrinksEndsInAMessage) {
+  const TempFolder folder;
+  write_file(folder / "other", "text");
+  write_file(folder / "weights", Random(1).bytes(100'000));
+  const MappedFile other(folder / "other");
+  const MappedFile file(folder / "weights");
+  resize_file(file.path(), 10);
+  const auto read_the_end = [&] {
+    report_lost_mappings();
+    return *static_cast<const volatile std::byte*>(&file.bytes().back());
+  };
+  EXPECT_EXIT(read_the_end(), testing::ExitedWithCode(1), "weights can no longer be read");
+}
+
 TEST(Files, RefuseWhatIsNoFile) {
   const TempFolder folder;
   EXPECT_THAT(refusal([&] { MappedFile{folder.path()}; }), HasSubstr("expected a regular file"));
