@@ -1,4 +1,4 @@
-lode_library(cli lode_server lode_hub OpenSSL::Crypto CLI11::CLI11)
+lode_library(cli lode_server lode_hub CLI11::CLI11)
 
 # These files take no time to run, but optimising their header-only libraries does.
 set_source_files_properties(parser.cpp config_file.cpp bench_report.cpp PROPERTIES

@@ -1,12 +1,11 @@
 #include "cli/bench_report.hpp"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
+#include "base/sha256.hpp"
 #include "cli/token_ids.hpp"
 
 namespace lode::cli {
@@ -32,11 +31,7 @@ constexpr std::array<Figure, 5> kFigures{{
 std::string output_sha256(const Measurement& run) {
   std::string text;
   for (const std::vector<Token>& ids : run.outputs) text += format_ids(ids);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  return sha256(text);
 }
 
 /// Whether every run of `other` generated what the first run of `result` did.

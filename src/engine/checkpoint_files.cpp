@@ -26,10 +26,6 @@ struct ManifestHead {
   uint32_t anchor = 0;
 };
 
-std::span<const std::byte> bytes_in(const std::string& text) {
-  return std::as_bytes(std::span(text));
-}
-
 struct FoundFile {
   fs::path path;
   fs::file_time_type used;
@@ -65,7 +61,7 @@ void create_private_folder(const fs::path& folder) {
 CheckpointFiles::CheckpointFiles(const fs::path& cache_folder, const std::string& key,
                                  uint64_t limit, size_t state_bytes)
     : root_(cache_folder / "conversations"),
-      folder_(root_ / fmt::format("v{}-{:.32}", kVersion, sha256(bytes_in(key)))),
+      folder_(root_ / fmt::format("v{}-{:.32}", kVersion, sha256(key))),
       limit_(limit),
       state_bytes_(state_bytes) {
   make_room(0);
@@ -107,7 +103,7 @@ StateCheckpoint CheckpointFiles::read_manifest(const fs::path& path) const {
          file.size() < state_bytes_ + kMostManifestBytes);
   std::string manifest(file.size() - state_bytes_, '\0');
   file.read(state_bytes_, std::as_writable_bytes(std::span(manifest)));
-  expect(sha256(bytes_in(manifest)) == path.stem());
+  expect(sha256(manifest) == path.stem());
 
   std::memcpy(&head, manifest.data(), sizeof head);
   const size_t token_bytes = sizeof(Token) * head.tokens;
@@ -146,8 +142,8 @@ RecordFile CheckpointFiles::write_checkpoint(const StateCheckpoint& checkpoint,
   manifest += checksum;
   for (const RecordFile& page : pages) manifest += page.checksum;
 
-  const fs::path path = folder_ / (sha256(bytes_in(manifest)) + ".checkpoint");
-  write(path, state, bytes_in(manifest));
+  const fs::path path = folder_ / (sha256(manifest) + ".checkpoint");
+  write(path, state, std::as_bytes(std::span(manifest)));
   return {path, checksum};
 }
 

@@ -1,12 +1,11 @@
 #include "server/access.hpp"
 
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
+#include "base/sha256.hpp"
 #include "server/errors.hpp"
 
 namespace lode {
@@ -34,14 +33,10 @@ std::vector<std::string_view> keys_of(const ServerOptions& options) {
 
 /// Compares digests, so that the time taken tells nothing of a key, not even its length.
 bool is_key(const ServerOptions& options, std::string_view offered) {
-  const auto digest = [](std::string_view text) {
-    std::array<uint8_t, SHA256_DIGEST_LENGTH> bytes{};
-    SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(), bytes.data());
-    return bytes;
-  };
+  const std::string digest = sha256(offered);
   bool found = false;
   for (const std::string_view key : keys_of(options)) {
-    found |= CRYPTO_memcmp(digest(key).data(), digest(offered).data(), SHA256_DIGEST_LENGTH) == 0;
+    found |= CRYPTO_memcmp(sha256(key).data(), digest.data(), digest.size()) == 0;
   }
   return found;
 }
