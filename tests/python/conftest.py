@@ -5,10 +5,11 @@ import subprocess
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
+from talking import GREETER, caller, serve_parrot
 
 ROOT = Path(__file__).resolve().parents[2]
 START_SECONDS = 60
@@ -81,3 +82,19 @@ def serve(lode):
     """`serve(model, *options)` starts a server for the rest of the module, and returns its URL."""
     with ExitStack() as servers:
         yield lambda *arguments: servers.enter_context(running_server(lode, arguments))
+
+
+@pytest.fixture(scope="module")
+def start(serve, tmp_path_factory):
+    """`start(script, *options)` is `serve` for a parrot that says this script."""
+    return partial(serve_parrot, serve, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def greeter(start):
+    return start(GREETER)
+
+
+@pytest.fixture(scope="module")
+def shell_user(start):
+    return start(caller())

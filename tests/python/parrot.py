@@ -84,16 +84,16 @@ def as_bytes(piece: Piece) -> bytes:
 def link(name: str, script: Script, successor: dict[bytes, bytes | None]) -> list[bytes]:
     """Add one script to the table of successors, from its end backwards. Returns its tokens."""
     source = getattr(script, name)
-    todo = [as_bytes(piece) for piece in (cut(source) if isinstance(source, str) else source)]
+    pieces = [as_bytes(piece) for piece in (cut(source) if isinstance(source, str) else source)]
     # b"" stands for the first token, which is not known yet.
     chain = [b"" if name in script.loop else END]
-    while todo:
-        token = todo.pop()
+    while pieces:
+        token = pieces.pop()
         while successor.get(token, chain[0]) != chain[0]:
             if len(chain) > 1 and chain[0] not in SPECIAL:
                 token += chain.pop(0)
-            elif todo and (todo[-1] not in SPECIAL or todo[-1] in successor):
-                token = todo.pop() + token
+            elif pieces and (pieces[-1] not in SPECIAL or pieces[-1] in successor):
+                token = pieces.pop() + token
             else:
                 raise ValueError(
                     f"{name}: {token!r} recurs with no ordinary piece beside it; add one"

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import openai
 import parrot
 
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -42,6 +43,10 @@ def write_parrot(folders, script):
 
 def serve_parrot(serve, folders, script, *options):
     return serve(write_parrot(folders, script), "--threads", 1, "--max-context", 4096, *options)
+
+
+def client(url):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
 
 
 def connect(url):

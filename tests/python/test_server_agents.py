@@ -4,27 +4,11 @@ import json
 from functools import partial
 
 import anthropic
-import openai
 import pytest
-from talking import GREETER, HELLO, SHELL_ARGUMENTS, SHELL_SCHEMA, ask, caller, serve_parrot
+from talking import HELLO, SHELL_ARGUMENTS, SHELL_SCHEMA, ask, caller, client
 
 SHELL_FOR_MESSAGES = {"name": "shell", "input_schema": SHELL_SCHEMA}
 SHELL_FOR_RESPONSES = {"type": "function", "name": "shell", "parameters": SHELL_SCHEMA}
-
-
-@pytest.fixture(scope="module")
-def start(serve, tmp_path_factory):
-    return partial(serve_parrot, serve, tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def greeter(start):
-    return start(GREETER)
-
-
-@pytest.fixture(scope="module")
-def shell_user(start):
-    return start(caller())
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
@@ -43,7 +27,7 @@ def message(request):
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def respond(request):
     def send(url, history=HELLO, **fields):
-        api = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0).responses
+        api = client(url).responses
         if not request.param:
             return api.create(model="any", input=history, **fields)
         with api.stream(model="any", input=history, **fields) as stream:

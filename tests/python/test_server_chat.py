@@ -13,32 +13,12 @@ from talking import (
     SHELL_SCHEMA,
     ask,
     call_pieces,
-    caller,
     chat,
-    serve_parrot,
+    client,
 )
 
 SHELL = {"type": "function", "function": {"name": "shell", "parameters": SHELL_SCHEMA}}
 OTHER = {"type": "function", "function": {"name": "other"}}
-
-
-@pytest.fixture(scope="module")
-def start(serve, tmp_path_factory):
-    return partial(serve_parrot, serve, tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def greeter(start):
-    return start(GREETER)
-
-
-@pytest.fixture(scope="module")
-def shell_user(start):
-    return start(caller())
-
-
-def client(url):
-    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
 
 
 def complete(url, messages=HELLO, **fields):

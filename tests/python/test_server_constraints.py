@@ -1,7 +1,6 @@
 """Schemas and forced calls through the real clients, from models that would say something else."""
 
 import json
-from functools import partial
 from typing import Literal
 
 import anthropic
@@ -9,7 +8,14 @@ import openai
 import parrot
 import pydantic
 import pytest
-from talking import GREETER, HELLO, SHELL_ARGUMENTS, SHELL_SCHEMA, ask, caller, chat, serve_parrot
+from talking import (
+    HELLO,
+    SHELL_ARGUMENTS,
+    SHELL_SCHEMA,
+    ask,
+    chat,
+    client,
+)
 
 
 class Pet(pydantic.BaseModel):
@@ -34,25 +40,6 @@ def named(name):
 SHELL = function("shell", SHELL_SCHEMA)
 ADOPT = openai.pydantic_function_tool(Pet, name="adopt")
 BOUNDED = {"max_tokens": 1000, "seed": 1}
-
-
-@pytest.fixture(scope="module")
-def start(serve, tmp_path_factory):
-    return partial(serve_parrot, serve, tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def greeter(start):
-    return start(GREETER)
-
-
-@pytest.fixture(scope="module")
-def shell_user(start):
-    return start(caller())
-
-
-def client(url):
-    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
 
 
 def parse(url, **fields):

@@ -10,20 +10,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
 from parrot import Script
-from talking import GREETER, HELLO, SHELL_SCHEMA, ask, chat, connect, serve_parrot, write_parrot
+from talking import GREETER, HELLO, SHELL_SCHEMA, ask, chat, connect, write_parrot
 
 # Thinks for minutes, and answers at once without thinking.
 SLOW = Script(thinking=" on and onward", plain="Done.", loop=["thinking"], ffn=16384)
-
-
-@pytest.fixture(scope="module")
-def start(serve, tmp_path_factory):
-    return partial(serve_parrot, serve, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from parrot import SPECIAL, TEMPLATE, Script
-from talking import ask, serve_parrot
+from talking import ask
 
 FOLDER = os.environ.get("LODE_TEST_DATA")
 TEMPLATES = [TEMPLATE, *(sorted(Path(FOLDER).glob("*.jinja")) if FOLDER else [])]
@@ -116,8 +116,8 @@ def draw_chat(draw, words):
 
 
 @pytest.fixture(scope="module", params=TEMPLATES, ids=lambda path: path.stem)
-def model(request, serve, tmp_path_factory):
-    url = serve_parrot(serve, tmp_path_factory, Script(plain="Hi 世界", template=request.param))
+def model(request, start):
+    url = start(Script(plain="Hi 世界", template=request.param))
     return url, compile_as_transformers_does(request.param.read_text(encoding="utf-8"))
 
 
