@@ -18,6 +18,8 @@ from talking import GREETER, HELLO, SHELL_SCHEMA, ask, chat, connect, write_parr
 
 # Thinks for minutes, and answers at once without thinking.
 SLOW = Script(thinking=" on and onward", plain="Done.", loop=["thinking"], ffn=16384)
+# Drafts of the repeated text, or a short context, would let it finish before a test is done with it.
+SLOWLY = ["--spec", "1", "--max-context", "32k", "--threads", "1"]
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +28,8 @@ def greeter(start):
 
 
 @pytest.fixture(scope="module")
-def slow(start):
-    return start(SLOW, "--parallel", 1)
+def slow(serve, tmp_path_factory):
+    return serve(write_parrot(tmp_path_factory, SLOW), *SLOWLY, "--parallel", 1)
 
 
 def begin(url, path="/v1/chat/completions", **fields):
@@ -237,7 +239,7 @@ def test_too_many_connections_are_a_503(start):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_the_server_cleanly(lode, tmp_path_factory, number):
-    command = [lode, "serve", write_parrot(tmp_path_factory, SLOW), "--port", "0", "--threads", "1"]
+    command = [lode, "serve", write_parrot(tmp_path_factory, SLOW), "--port", "0", *SLOWLY]
     with ExitStack() as stack:
         process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         stack.callback(process.kill)
