@@ -18,7 +18,7 @@ from talking import GREETER, HELLO, SHELL_SCHEMA, ask, chat, connect, write_parr
 
 # Thinks for minutes, and answers at once without thinking.
 SLOW = Script(thinking=" on and onward", plain="Done.", loop=["thinking"], ffn=16384)
-# Drafts of the repeated text, or a short context, would let it finish before a test is done with it.
+# With drafts of its repeats, or a short context, it would finish in the middle of a test.
 SLOWLY = ["--spec", "1", "--max-context", "32k", "--threads", "1"]
 
 
