@@ -9,7 +9,7 @@ function(lode_embed_kernels target)
     file(GLOB sources CONFIGURE_DEPENDS kernels/*.cu)
   endif()
 
-  set(flags -Xptxas -v -std=c++20 -fmad=false --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/src)
+  set(flags -std=c++20 -fmad=false --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/src)
   if(LODE_WERROR)
     list(APPEND flags -Werror all-warnings)
   endif()
