@@ -126,9 +126,9 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
   work.threads = warps * kLanes;
   work.shared_bytes = bytes;
   if (product.rows == 1) {
-    pass.queue.add(ProjectOne{args}, std::move(work));
+    pass.queue.add(ProjectOne{args}, work);
   } else {
-    pass.queue.add(args, std::move(work));
+    pass.queue.add(args, work);
   }
 }
 
@@ -138,7 +138,7 @@ void multiply(const Pass& pass, const Product& product) {
   args.fan_out = 1;
   Work work = lay_out_prompt(product, args);
   work.grid.y = ceil_div(product.rows, Multiply::kInputs);
-  pass.queue.add(args, std::move(work));
+  pass.queue.add(args, work);
 }
 
 void multiply_experts(const Pass& pass, const Product& product, const Grouping& grouping) {
@@ -146,7 +146,7 @@ void multiply_experts(const Pass& pass, const Product& product, const Grouping& 
   Work work = lay_out_prompt(product, args);
   work.grid.y = grouping.job_count;
   work.weight_bytes *= std::min(pass.shape.experts.count, product.rows);
-  pass.queue.add(args, std::move(work));
+  pass.queue.add(args, work);
 }
 
 void deposit_product(const Pass& pass, std::string_view stage, const DeviceMatrix& matrix,

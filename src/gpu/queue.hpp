@@ -17,7 +17,7 @@ struct Work {
 class Queue {
  public:
   template <class Arguments>
-  void add(const Arguments& arguments, Work work) {
+  void add(const Arguments& arguments, const Work& work) {
     static_assert(std::is_same_v<decltype(arguments.stage), Stage>);
     const auto bytes = std::as_bytes(std::span(&arguments, 1));
     launches_.push_back({name_of<Arguments>(),
@@ -25,7 +25,7 @@ class Queue {
                          work.threads,
                          static_cast<int>(work.shared_bytes),
                          {bytes.begin(), bytes.end()}});
-    work_.push_back(std::move(work));
+    work_.push_back(work);
   }
 
   std::span<const Launch> launches() const { return launches_; }

@@ -92,7 +92,7 @@ LODE_DEVICE Token draw(const LogitRows& rows, const Sampler& sampler, int positi
     // Sums of p are taken in fixed point, so that their order does not matter.
     uint64_t own = 0;
     for_each_kept(
-        [&](Token, float z) { own += static_cast<uint32_t>(expf(scaled(z)) * 0x1p30F + 0.5F); });
+        [&](Token, float z) { own += static_cast<uint32_t>(rintf(expf(scaled(z)) * 0x1p30F)); });
     if (own != 0) {
       atomic_add(&space.masses[0], static_cast<uint32_t>(own >> 20));
       atomic_add(&space.masses[1], static_cast<uint32_t>(own & 0xFFFFF));
@@ -104,7 +104,7 @@ LODE_DEVICE Token draw(const LogitRows& rows, const Sampler& sampler, int positi
     floor = greater(floor, find_cut(target, space.cuts[2], [&](auto&& visit) {
                              for_each_kept([&](Token, float z) {
                                visit(order_key(z),
-                                     static_cast<uint32_t>(expf(scaled(z)) * unit + 0.5F));
+                                     static_cast<uint32_t>(rintf(expf(scaled(z)) * unit)));
                              });
                            }).key);
   }

@@ -69,7 +69,8 @@ void enter_kernel() {
 void start(Fiber& fiber) {
   auto* top = reinterpret_cast<void**>(machine().stacks.data() + (fiber.index + 1) * kStackBytes);
   top[-2] = reinterpret_cast<void*>(&enter_kernel);
-  fiber.stack = top - 8;  // under the six registers and the address to return to
+  fiber.stack =
+      static_cast<void*>(top - 8);  // under the six registers and the address to return to
   fiber.state = State::kAtBlock;
   fiber.exchanges = fiber.products = fiber.batches = 0;
   fiber.copies.clear();
