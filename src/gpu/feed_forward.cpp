@@ -115,7 +115,8 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
       const Factor& factor = args.factors[kind][i++] =
-          stream_columns(matrix, groups_each(matrix, parts), warp_tiles, budget);
+          within(stream_columns(matrix, groups_each(matrix, parts), warp_tiles, budget),
+                 (pass.card.shared_bytes - fixed) / warps);
       args.buffer_bytes = std::max(args.buffer_bytes, factor.buffer_bytes);
     }
     budget = args.buffer_bytes;
@@ -143,9 +144,11 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
   int bytes =
       routed.grid_bytes + shared.grid_bytes + warps * args.rows * static_cast<int>(sizeof(float));
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
-    const int room =
-        (block_budget(kTogether, pass.card) - bytes) / sharers - matrix.input_bytes(matrix.groups);
-    return stream_columns(matrix, groups_each(matrix, 1), tiles, room);
+    const auto room = [&](int blocks) {
+      return (block_budget(blocks, pass.card) - bytes) / sharers -
+             matrix.input_bytes(matrix.groups);
+    };
+    return within(stream_columns(matrix, groups_each(matrix, 1), tiles, room(kTogether)), room(1));
   };
   args.factors[0] = fit(routed, warps);
   bytes += used * ExpertsDown::warp_bytes(args.factors[0]);

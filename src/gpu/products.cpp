@@ -63,7 +63,7 @@ Work lay_out_prompt(const Product& product, Multiply& args) {
 }
 
 /// Gives a Project block of `target.inputs` rows of input its panels, and returns its shared
-/// memory.
+/// memory apart from them.
 int fit_panels(Target& target, int warps, int budget) {
   const DeviceMatrix matrix = target.factor.matrix;
   const int row_bytes = pitch_for(matrix.input_bytes(matrix.groups)) +
@@ -71,13 +71,15 @@ int fit_panels(Target& target, int warps, int budget) {
   const int fixed = matrix.grid_bytes + target.inputs * row_bytes;
   target.factor = stream_columns(matrix, groups_each(matrix, warps), target.rows / kTileRows,
                                  (budget - fixed) / warps);
-  return fixed + warps * target.factor.buffer_bytes;
+  return fixed;
 }
 
-/// The same, with as many of `inputs` rows as stay within `limit` bytes.
+/// Gives a block as many of `inputs` rows as stay within `limit` bytes, and returns what it takes.
 int fit_block(Target& target, int inputs, int warps, int budget, int limit) {
   for (target.inputs = inputs;; target.inputs = ceil_div(target.inputs, 2)) {
-    const int bytes = fit_panels(target, warps, budget);
+    const int fixed = fit_panels(target, warps, budget);
+    if (target.inputs == 1) target.factor = within(target.factor, (limit - fixed) / warps);
+    const int bytes = fixed + warps * target.factor.buffer_bytes;
     if (bytes <= limit || target.inputs == 1) return bytes;
   }
 }

@@ -44,6 +44,11 @@ Factor stream_columns(const DeviceMatrix& matrix, int groups, int tiles, int bud
   }
 }
 
+Factor within(Factor factor, int limit) {
+  if (factor.buffer_bytes > limit) factor.buffer_bytes = kTileRows * factor.panel.pitch;
+  return factor;
+}
+
 int warps_for(const DeviceMatrix& matrix, const Card& card) {
   constexpr int kLeast = kTileRows * kTileInputs / kLanes;  // a thread for each result of a tile
   constexpr int kResultBytes = 512;

@@ -13,6 +13,9 @@ int groups_each(const DeviceMatrix& matrix, int warps);
 /// `budget` bytes, or else the narrowest.
 Factor stream_columns(const DeviceMatrix& matrix, int groups, int tiles, int budget);
 
+/// Gives up the second buffer, and with it the overlap of copies and sums, if two exceed `limit`.
+Factor within(Factor factor, int limit);
+
 /// The warps of a Project block. They fix the order of the sums, so they must not depend on the
 /// number of rows.
 int warps_for(const DeviceMatrix& matrix, const Card& card);

@@ -56,6 +56,12 @@ std::vector<ModelCase> model_cases() {
     model.experts_used = 10;
     model.draft = test::Draft::kNone;
   });
+  add("single_buffers", Arch::kQwen35Moe, 3, kInt8, [](TinyModel& model) {  // two would not fit
+    model.type = WeightType::Q8_0;
+    model.experts = model.experts_used = 12;
+    model.expert_width = 640;
+    model.draft = test::Draft::kNone;
+  });
   for (const WeightType type : {WeightType::Q2_0, WeightType::Q4_K, WeightType::IQ2_S}) {
     add(type_info(type).name.data(), Arch::kQwen4Exp, 20, kInt8, [&](TinyModel& model) {
       model.type = type;

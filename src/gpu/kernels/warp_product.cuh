@@ -1,6 +1,6 @@
 // The decode path's product: one warp multiplies consecutive tiles of weights, over a range of
-// columns, by up to eight rows of input. Panels stream through two buffers of its own. The order of
-// its sums depends on neither the number of rows nor the panel.
+// columns, by up to eight rows of input. Panels stream through one or two buffers of its own. The
+// order of its sums depends on neither the number of rows nor the panel.
 #pragma once
 
 #include "gpu/kernels/staging.cuh"
@@ -23,7 +23,7 @@ struct Share {
 template <Inputs Kind>
 class WarpProduct {
  public:
-  /// Starts to copy the first two panels, as two batches.
+  /// Starts to copy the first panels, as two batches.
   LODE_DEVICE WarpProduct(const Factor& factor, const Share& share, uint8_t* buffers)
       : factor_(factor),
         buffers_(buffers),
@@ -34,7 +34,7 @@ class WarpProduct {
         lead_(lead_of(next_tile_)),
         uncopied_rows_(groups_ > 0 ? share.rows : 0) {
 #pragma unroll 1
-    for (int buffer = 0; buffer < 2; ++buffer) copy_next(buffer);
+    for (int buffer = 0; buffer <= last_buffer(); ++buffer) copy_next(buffer);
   }
 
   /// Calls `emit(tile, sums)` with each tile's product. `input` starts at the share's first group.
@@ -44,7 +44,8 @@ class WarpProduct {
       int buffer = 0;
       for (int tile = 0; tile * kTileRows < rows_; ++tile) {
         Floats4 chains[kChains] = {};
-        for (int group = 0; group < groups_; group += factor_.panel.groups, buffer ^= 1) {
+        for (int group = 0; group < groups_;
+             group += factor_.panel.groups, buffer ^= last_buffer()) {
           await_copies<1>();
           sync_warp();
           add_panel<Product>(
@@ -68,6 +69,9 @@ class WarpProduct {
   // Groups 2t and 2t+1 of every eight are summed in chain t. With one row, that is lane t's sum.
   static constexpr int kChains = 4;
 
+  LODE_DEVICE int last_buffer() const {
+    return factor_.buffer_bytes > kTileRows * factor_.panel.pitch ? 1 : 0;
+  }
   LODE_DEVICE uint8_t* at(int buffer) const {
     return buffers_ + buffer * kTileRows * factor_.panel.pitch;
   }
@@ -86,6 +90,7 @@ class WarpProduct {
       }
     }
     commit_copies();
+    if (last_buffer() == 0) commit_copies();  // in place of the other buffer's batch
   }
 
   template <class Product>
