@@ -126,7 +126,8 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
     // Claude Code, Codex, OpenCode and Cline each recognise some part of this wording.
     throw HttpError(400,
                     fmt::format("prompt is too long: {0} tokens > {1} maximum (the request exceeds "
-                                "the context window; maximum context length is {1} tokens)",
+                                "the context window; maximum context length is {1} tokens): "
+                                "shorten it, or raise --max-context if the model reads more",
                                 prompt.size(), context),
                     "context_length_exceeded");
   }
