@@ -54,12 +54,6 @@ void GgufWriter::add(const Tensor& tensor) {
       [bytes = tensor.data()](const ByteSink& sink) { sink(bytes); });
 }
 
-uint64_t GgufWriter::tensor_bytes() const {
-  uint64_t total = 0;
-  for (const Entry& entry : entries_) total += entry.info.bytes();
-  return total;
-}
-
 std::filesystem::path GgufWriter::write(const std::filesystem::path& path, int shards) const {
   // These keys describe the layout of a file, not the model.
   Metadata keys = metadata;

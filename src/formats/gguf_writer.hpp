@@ -20,9 +20,6 @@ class GgufWriter {
   /// The tensor's file must still be open at `write`.
   void add(const Tensor& tensor);
 
-  /// Of the tensors added so far.
-  uint64_t tensor_bytes() const;
-
   /// Writes `path`, or with `shards` above 1 the files that `shard_path` names. Each appears whole
   /// or not at all. Returns the first.
   std::filesystem::path write(const std::filesystem::path& path, int shards = 1) const;

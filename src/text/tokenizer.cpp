@@ -241,8 +241,6 @@ std::optional<Token> Tokenizer::eos() const { return tables_->eos; }
 
 std::span<const Token> Tokenizer::stop_tokens() const { return tables_->stops; }
 
-bool Tokenizer::is_stop(Token token) const { return std::ranges::count(tables_->stops, token) > 0; }
-
 std::span<const Token> Tokenizer::unused_tokens() const { return tables_->unused; }
 
 }  // namespace lode

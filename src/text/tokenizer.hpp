@@ -65,7 +65,6 @@ class Tokenizer {
 
   /// The tokens that end an answer.
   std::span<const Token> stop_tokens() const;
-  bool is_stop(Token token) const;
 
   /// Ids that have logits but no text, and must never be emitted. Ascending.
   std::span<const Token> unused_tokens() const;
