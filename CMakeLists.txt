@@ -19,6 +19,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 
+add_subdirectory(web)
+
 # A folder calls only those before it.
 set(LODE_FOLDERS base formats text ops cpu gpu memory model engine hub server cli)
 foreach(folder IN LISTS LODE_FOLDERS)

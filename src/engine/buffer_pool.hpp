@@ -15,6 +15,7 @@ class BufferPool {
   BufferPool(Device& device, size_t budget) : device_(device), budget_(budget) {}
 
   size_t budget() const { return budget_; }
+  size_t used() const { return used_; }
 
   /// Null if the buffers in use leave no room.
   std::shared_ptr<void> take(size_t bytes);

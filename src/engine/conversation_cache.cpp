@@ -1,6 +1,7 @@
 #include "engine/conversation_cache.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -104,6 +105,23 @@ CacheMatch ConversationCache::find(std::span<const Token> prompt) const {
     }
   }
   return match;
+}
+
+CacheUsage ConversationCache::usage() const {
+  const Lock lock(mutex_);
+  CacheUsage usage{.ram_bytes = buffers_.used(), .ram_limit = buffers_.budget(), .conversations{}};
+  for (const auto& checkpoint : std::views::reverse(checkpoints_)) {
+    const std::vector<Token>& tokens = checkpoint->tokens;
+    const auto continues = [&](const auto& other) {  // From the end, where others differ at once.
+      return other->tokens.size() > tokens.size() &&
+             std::equal(tokens.rbegin(), tokens.rend(), other->tokens.rend() - std::ssize(tokens));
+    };
+    if (std::ranges::any_of(checkpoints_, continues)) continue;
+    const Record& state = *checkpoint->state;
+    usage.conversations.push_back(
+        {static_cast<int>(tokens.size()), state.memory != nullptr, state.file.has_value()});
+  }
+  return usage;
 }
 
 /// The longest comes first.

@@ -8,6 +8,7 @@
 
 #include "engine/buffer_pool.hpp"
 #include "engine/checkpoint_files.hpp"
+#include "engine/usage.hpp"
 #include "model/runner.hpp"
 
 namespace lode {
@@ -45,6 +46,8 @@ class ConversationCache {
   bool can_hold(size_t pages) const;
 
   CacheMatch find(std::span<const Token> prompt) const;
+  /// Unlike the rest, this may be called from any thread at any time.
+  CacheUsage usage() const;
 
   /// Adds a checkpoint whose pages may still be on the device, if there is room for its state.
   void add(std::span<const Token> tokens, bool anchor, RecordList pages, const Save& save_state);

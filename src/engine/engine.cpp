@@ -80,6 +80,8 @@ bool Engine::unload() { return parts_->residence.unload(); }
 
 bool Engine::loaded() const { return parts_->residence.loaded(); }
 
+Usage Engine::usage() const { return parts_->residence.usage(); }
+
 void Engine::check(const Request& request) const {
   check_request(request, model(), context_size());
 }

@@ -15,6 +15,7 @@ class Device;
 class Model;
 class Tokenizer;
 struct Profile;
+struct Usage;
 
 /// Every function may be called from any thread.
 class Engine {
@@ -30,6 +31,7 @@ class Engine {
   /// while a request is in progress.
   bool unload();
   bool loaded() const;
+  Usage usage() const;
 
   /// Throws the InputError that `generate` would, so that a caller can refuse before it replies.
   void check(const Request& request) const;

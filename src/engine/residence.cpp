@@ -11,17 +11,27 @@ Residence::Residence(const Model& model, Device& device, const EngineOptions& op
     : model_(model),
       device_(device),
       drafting_(options.drafting),
-      demand_{.context = options.max_context, .slots = options.parallel, .rows = options.prefill} {
-  const Plan plan = model.plan(device, demand_);
-  demand_.context = plan.context;
-  demand_.slots = plan.capacity.slots;
-  demand_.pages = plan.capacity.pages;
-  cache_setup_ = plan_cache(options.cache, device, plan);
+      demand_{.context = options.max_context, .slots = options.parallel, .rows = options.prefill},
+      plan_(model.plan(device, demand_)) {
+  demand_.context = plan_.context;
+  demand_.slots = plan_.capacity.slots;
+  demand_.pages = plan_.capacity.pages;
+  cache_setup_ = plan_cache(options.cache, device, plan_);
   cache_setup_.turn_start = turn_start;
   if (options.idle_unload > 0) {
     watcher_ = std::jthread(std::bind_front(&Residence::unload_when_idle, this),
                             std::chrono::seconds(options.idle_unload));
   }
+}
+
+Usage Residence::usage() const {
+  Usage usage;
+  if (loaded_) {
+    usage.weight_bytes = plan_.weight_bytes;
+    usage.working_bytes = plan_.working_bytes;
+  }
+  if (const ConversationCache* cache = watched_cache_) usage.cache = cache->usage();
+  return usage;
 }
 
 Residence::Use Residence::use() {
@@ -44,6 +54,7 @@ void Residence::load() {
     fail("cannot load the model again: {}", error.what());  // which is no fault of the request
   }
   if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
+  if (cache_) watched_cache_ = &*cache_;
   scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr);
   loaded_ = true;
 }

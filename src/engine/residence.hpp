@@ -19,6 +19,8 @@ class Residence {
   /// With the context, the slots and the pages that the plan chose.
   const Demand& demand() const { return demand_; }
   bool loaded() const { return loaded_; }
+  /// Does not wait for a model that is being loaded.
+  Usage usage() const;
 
   /// Loads the model if need be.
   Use use();
@@ -34,8 +36,10 @@ class Residence {
   Device& device_;
   const DraftOptions drafting_;
   Demand demand_;
+  const Plan plan_;
   CacheSetup cache_setup_;
   std::atomic<bool> loaded_ = false;
+  std::atomic<const ConversationCache*> watched_cache_ = nullptr;  // `cache_`, once it exists
 
   std::mutex mutex_;  // guards the rest
   std::condition_variable_any used_;

@@ -22,6 +22,8 @@ Activity::Entry::~Entry() {
   totals.prompt_tokens += reply_.timings.prompt_tokens;
   totals.cached_tokens += reply_.timings.cached_tokens;
   totals.output_tokens += reply_.output_tokens;
+  totals.drafted += reply_.timings.drafted;
+  totals.drafts_accepted += reply_.timings.drafts_accepted;
   totals.prompt_seconds += reply_.timings.prompt_seconds;
   totals.decode_seconds += reply_.timings.decode_seconds;
 }

@@ -30,6 +30,8 @@ class Activity {
     int64_t prompt_tokens = 0;  ///< Read afresh
     int64_t cached_tokens = 0;
     int64_t output_tokens = 0;
+    int64_t drafted = 0;
+    int64_t drafts_accepted = 0;
     double prompt_seconds = 0;
     double decode_seconds = 0;
   };

@@ -53,4 +53,10 @@ void get_status(const Exchange& exchange);
 void get_metrics(const Exchange& exchange);
 void get_prometheus_metrics(const Exchange& exchange);
 
+// web.cpp
+void get_web_file(const Exchange& exchange);
+void get_monitor(const Exchange& exchange);
+/// What confines the page in a browser. Empty for any other path.
+Headers page_headers(std::string_view path);
+
 }  // namespace lode

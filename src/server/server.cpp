@@ -39,6 +39,9 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/status", get_status},
     {"GET", "/metrics", get_metrics},
     {"GET", "/metrics/prometheus", get_prometheus_metrics},
+    {"GET", "/monitor", get_monitor},
+    {"GET", "", get_web_file, true},
+    {"GET", "/web/", get_web_file, true},
 });
 
 /// Clients disagree on whether a base URL has /v1 in it, so a path may have it any number of times.
@@ -56,7 +59,9 @@ class Service : public HttpService {
   Service(Engine& engine, const ServerOptions& options) : engine_(engine), options_(options) {}
 
   Headers response_headers(const HttpRequest& request) const override {
-    return cors_headers(options_, request);
+    Headers headers = cors_headers(options_, request);
+    headers.merge(page_headers(request.path));
+    return headers;
   }
 
   void admit(const HttpRequest& request) const override {

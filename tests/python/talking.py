@@ -12,6 +12,11 @@ import parrot
 HELLO = [{"role": "user", "content": "Hi"}]
 GREETER = parrot.Script(thinking="Let me see.\n</think>\n\nHello there!", plain="Hello there!")
 
+# Thinks for minutes, and answers at once without thinking.
+SLOW = parrot.Script(thinking=" on and onward", plain="Done.", loop=["thinking"], ffn=16384)
+# With drafts of its repeats, or a short context, it would finish in the middle of a test.
+SLOWLY = ["--spec", "1", "--max-context", "32k", "--threads", "1"]
+
 COMMAND = 'pwd && ls < "x"\n'
 SHELL_SCHEMA = {
     "type": "object",

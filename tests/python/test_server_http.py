@@ -13,13 +13,7 @@ from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
-from parrot import Script
-from talking import GREETER, HELLO, SHELL_SCHEMA, ask, chat, connect, write_parrot
-
-# Thinks for minutes, and answers at once without thinking.
-SLOW = Script(thinking=" on and onward", plain="Done.", loop=["thinking"], ffn=16384)
-# With drafts of its repeats, or a short context, it would finish in the middle of a test.
-SLOWLY = ["--spec", "1", "--max-context", "32k", "--threads", "1"]
+from talking import GREETER, HELLO, SHELL_SCHEMA, SLOW, SLOWLY, ask, chat, connect, write_parrot
 
 
 @pytest.fixture(scope="module")
