@@ -27,6 +27,8 @@ foreach(folder IN LISTS LODE_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
 
+add_subdirectory(packaging)
+
 if(LODE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -254,12 +254,12 @@ def test_edits_and_retries_keep_every_version(visit, greeter):
 def test_chats_are_saved_shared_between_tabs_and_deleted(visit, greeter):
     page = visit(greeter)
     say(page, "First")
+    expect(page).to_have_url(re.compile("#."))
     tab = page.context.new_page()
     tab.goto(page.url)
     expect(tab.locator(".answer")).to_be_visible()
     say(page, "From one tab")
     say(tab, "From the other")
-    tab.close()
 
     page.get_by_role("link", name="New chat").click()
     expect(page.locator("#welcome")).to_be_visible()

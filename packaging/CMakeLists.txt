@@ -1,0 +1,44 @@
+# What `cmake --install` lays out, and `cpack` makes into a .deb and an archive.
+include(GNUInstallDirs)
+
+install(TARGETS lode)
+install(FILES lode.service DESTINATION lib/systemd/user)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+
+# The licences of what is inside the program. One file of each library leads to its package.
+set(embedded ${LODE_MARKED} ${LODE_DOMPURIFY} ${LODE_HIGHLIGHT} ${LODE_KATEX}/katex.min.js
+             ${LODE_KATEX}/fonts/KaTeX_Main-Regular.woff2)
+foreach(header boost/version.hpp CLI/CLI.hpp fmt/format.h nlohmann/json.hpp)
+  unset(path)
+  find_file(path ${header} NO_CACHE)
+  list(APPEND embedded ${path})
+endforeach()
+if(LODE_PORTABLE)
+  find_library(runtime stdc++ PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} NO_CACHE)
+  list(APPEND embedded ${OPENSSL_CRYPTO_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${runtime})
+endif()
+configure_file(licences.cmake.in licences.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/licences.cmake)
+
+# The IQ types' grids have theirs at the top of their source.
+file(READ ${PROJECT_SOURCE_DIR}/src/formats/grids.inc notice)
+string(REGEX MATCH "// MIT License\n(//[^\n]*\n)+" notice "${notice}")
+string(REGEX REPLACE "// ?" "" notice "${notice}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ggml "${notice}")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ggml DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_CONTACT "The Lode project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference engine and server for language models on one PC")
+set(CPACK_PACKAGE_DESCRIPTION "Lode runs Qwen3.8-Flash-Next and its relatives on an NVIDIA card or the CPU.
+It serves OpenAI's and Anthropic's APIs, and a web page to chat in.")
+set(CPACK_PACKAGE_FILE_NAME lode-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# libcurl is loaded for the first download, so dpkg-shlibdeps does not see it.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4 | libcurl4t64, ca-certificates")
+include(CPack)
