@@ -15,6 +15,7 @@ constexpr int kMostMib = 1 << 30;
 struct Serve {
   ModelSettings model;
   ServerOptions server;
+  bool lazy = false;
 
   void run() {
     for (const char* variable : {"LODE_API_KEY", "STRATA_API_KEY"}) {
@@ -30,7 +31,7 @@ struct Serve {
 
     const std::filesystem::path path = model.path();
     Engine engine(path, model.engine);
-    engine.load();
+    if (!lazy) engine.load();
     remember_model(path);
     if (server.model_name.empty()) server.model_name = engine.model_name();
     serve(engine, server);
@@ -72,6 +73,10 @@ Command serve_command() {
                    "Free the device after S seconds without a request; the next one loads the "
                    "model again (default: never)",
                    engine.idle_unload, 0),
+            flag("--lazy", "Load the model only when the first request comes", self->lazy),
+            option("--slot-save-path", "DIR",
+                   "Where clients may save and restore conversations by name (default: nowhere)",
+                   server.slot_folder),
             option(
                 "--cache-dir", "DIR",
                 "Where conversations are saved (default: $XDG_CACHE_HOME/lode, or ~/.cache/lode)",

@@ -49,14 +49,14 @@ std::vector<FoundFile> find_files(const fs::path& folder) {
   return files;
 }
 
+}  // namespace
+
 void create_private_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error) fs::permissions(folder, fs::perms::owner_all, error);
   if (error) fail("cannot create {}: {}", folder.string(), error.message());
 }
-
-}  // namespace
 
 CheckpointFiles::CheckpointFiles(const fs::path& cache_folder, const std::string& key,
                                  uint64_t limit, size_t state_bytes)

@@ -17,6 +17,8 @@ constexpr int kRecentCheckpoints = 4;
 constexpr size_t kReaders = 8;
 /// The second is for a checkpoint whose pages were removed from the disk meanwhile.
 constexpr int kWriteAttempts = 2;
+/// That memory is kept ready for: an agent's turn, and a side request.
+constexpr int kLeastRequests = 2;
 
 /// Tells files apart without reading their weights.
 std::string identity_of(const Gguf& model) {
@@ -54,14 +56,13 @@ ConversationCache::ConversationCache(Runner& runner, Device& device, CacheSetup 
         "a checkpoint needs {} of RAM, but the cache has {}: raise --conversation-cache-mib",
         format_bytes(bytes_with(1)), format_bytes(setup_.ram_bytes));
   }
-  // Two checkpoints for a request in each slot, and one for a system prompt.
-  spare_states_ = 2 * runner.plan().capacity.slots + 1;
-  while (prepare()) {
+  key_ = key_of(runner.model(), map);
+  while (prepare(/*requests=*/0)) {
   }
   if (setup_.folder.empty() || setup_.disk_bytes == 0) return;
 
   try {
-    files_.emplace(setup_.folder, key_of(runner.model(), map), setup_.disk_bytes, state_bytes_);
+    files_.emplace(setup_.folder, key_, setup_.disk_bytes, state_bytes_);
   } catch (const std::runtime_error& error) {
     log_warning("conversations will not be saved: {}. Choose another --cache-dir", error.what());
     return;
@@ -134,6 +135,11 @@ ConversationCache::Checkpoints ConversationCache::along(std::span<const Token> t
   }
   std::ranges::sort(found, std::greater(), [](const auto& each) { return each->tokens.size(); });
   return found;
+}
+
+ConversationCache::Checkpoints ConversationCache::last_used() const {
+  const Lock lock(mutex_);
+  return checkpoints_.empty() ? Checkpoints() : along(checkpoints_.back()->tokens);
 }
 
 void ConversationCache::add(std::span<const Token> tokens, bool anchor, RecordList pages,
@@ -286,9 +292,10 @@ void ConversationCache::read(std::span<const std::shared_ptr<Record>> records, s
   }
 }
 
-bool ConversationCache::prepare() {
+/// Two checkpoints for each request, and one for a system prompt.
+bool ConversationCache::prepare(int requests) {
   const Lock lock(mutex_);
-  return buffers_.stock(state_bytes_, spare_states_);
+  return buffers_.stock(state_bytes_, 2 * std::max(requests, kLeastRequests) + 1);
 }
 
 }  // namespace lode

@@ -32,12 +32,17 @@ struct CacheMatch {
 /// own writes to disk. The destructor waits for that to finish.
 class ConversationCache {
  public:
+  using Checkpoints = std::vector<std::shared_ptr<StateCheckpoint>>;
   using Save = std::function<void(std::byte* to)>;
   using Load = std::function<void(size_t index, const std::byte* from)>;
 
   /// Finds the conversations that were saved for the runner's model and backend.
   ConversationCache(Runner& runner, Device& device, CacheSetup setup);
 
+  /// Describes all that the meaning of a record's bytes depends on.
+  const std::string& key() const { return key_; }
+  size_t state_bytes() const { return state_bytes_; }
+  size_t page_bytes() const { return page_bytes_; }
   Token turn_start() const { return setup_.turn_start; }
   /// Whether the model has only a KV cache, so that a checkpoint serves for all its prefixes.
   bool rewinds() const { return rewinds_; }
@@ -48,6 +53,9 @@ class ConversationCache {
   CacheMatch find(std::span<const Token> prompt) const;
   /// Unlike the rest, this may be called from any thread at any time.
   CacheUsage usage() const;
+
+  /// The checkpoints of the conversation that was used last, the longest first.
+  Checkpoints last_used() const;
 
   /// Adds a checkpoint whose pages may still be on the device, if there is room for its state.
   void add(std::span<const Token> tokens, bool anchor, RecordList pages, const Save& save_state);
@@ -65,13 +73,12 @@ class ConversationCache {
   void read_state(const StateCheckpoint& checkpoint, const Load& load);
   void read_pages(std::span<const std::shared_ptr<Record>> pages, const Load& load);
 
-  /// Prepares memory for a checkpoint to come, which on a GPU is slow. False if there was nothing
-  /// to do.
-  bool prepare();
+  /// Prepares memory for one of the checkpoints of so many requests at once, which on a GPU is
+  /// slow. False if there was nothing to do.
+  bool prepare(int requests);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  using Checkpoints = std::vector<std::shared_ptr<StateCheckpoint>>;
 
   size_t bytes_with(size_t pages) const { return state_bytes_ + pages * page_bytes_; }
   Checkpoints along(std::span<const Token> tokens) const;
@@ -91,7 +98,7 @@ class ConversationCache {
   bool rewinds_ = false;
   size_t state_bytes_ = 0;
   size_t page_bytes_ = 0;
-  int spare_states_ = 0;
+  std::string key_;
   std::optional<CheckpointFiles> files_;  // once it is open, only the writer uses it
 
   mutable std::mutex mutex_;  // guards the rest

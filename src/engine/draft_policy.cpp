@@ -12,7 +12,8 @@ constexpr Proposal kTypicalProposal{.token = 0, .probability = 0.7F};  // until 
 // In every kTrialPeriod rounds, a few do one more or one less than seems best. Otherwise a steady
 // choice would leave the costs of a row and of a step unknown.
 constexpr int kTrialPeriod = 128;
-constexpr int kStepTrials = 2;
+constexpr double kTrialShare = 0.002;  // of the time, for the extra rows and for the extra steps
+constexpr int kStepTrials = 0;         // so the first rounds time the model alone
 constexpr int kRowTrials = kStepTrials + 1;  // when the extra step's draft is there to verify
 
 }  // namespace
@@ -50,11 +51,15 @@ double DraftPolicy::step_gain(int step) const {
   return gain / static_cast<double>(recent_.size());
 }
 
-/// -1 for two rounds from `first_round` of the period, then +1 for two, and otherwise 0.
-int DraftPolicy::trial(int first_round) const {
+/// -1 for two rounds from `first_round` of the period, then +1 for two, and otherwise 0. Where one
+/// more has a high `cost`, only some periods try it.
+int DraftPolicy::trial(int first_round, double cost) const {
   const int64_t phase = rounds_ % kTrialPeriod - first_round;
   if (!adaptive() || phase < 0 || phase >= 4) return 0;
-  return phase < 2 ? -1 : 1;
+  if (phase < 2) return -1;
+  if (rounds_ < kTrialPeriod) return 0;  // the slow start varies them anyway
+  const double share = 2 * cost / (kTrialPeriod * cost_.predict(mean_drafts_, mean_steps_));
+  return rounds_ / kTrialPeriod % static_cast<int64_t>(1 + share / kTrialShare) == 0 ? 1 : 0;
 }
 
 int DraftPolicy::steps() const {
@@ -62,8 +67,8 @@ int DraftPolicy::steps() const {
   if (!adaptive()) return max_drafts();
   const double price = yield() * cost_.step();
   int steps = 0;
-  while (steps < max_drafts() && step_gain(steps) > price) ++steps;
-  return std::clamp(steps + trial(kStepTrials), 0, max_drafts());
+  while (steps < reach_ && step_gain(steps) > price) ++steps;
+  return std::clamp(steps + trial(kStepTrials, cost_.step()), 0, max_drafts());
 }
 
 DraftPolicy::Offer DraftPolicy::appraise(const Guess& guess) const {
@@ -71,7 +76,7 @@ DraftPolicy::Offer DraftPolicy::appraise(const Guess& guess) const {
   double chance = 1;
   for (const Draft& draft : guess) {
     chance *= acceptance_.chance(draft);
-    if (chance < row_price()) break;
+    if (chance < row_price() || (adaptive() && offer.count == reach_)) break;
     ++offer.count;
     offer.gain += chance - row_price();
   }
@@ -83,7 +88,7 @@ std::span<const Draft> DraftPolicy::choose(const Guesses& guesses) const {
   const Offer repeat = appraise(guesses.repeat);
   const bool repeats = guesses.layer.empty() || repeat.gain > layer.gain;
   const std::span<const Draft> guess = repeats ? guesses.repeat : guesses.layer;
-  const int count = (repeats ? repeat.count : layer.count) + trial(kRowTrials);
+  const int count = (repeats ? repeat.count : layer.count) + trial(kRowTrials, cost_.row());
   return guess.first(std::clamp(count, 0, static_cast<int>(guess.size())));
 }
 
@@ -100,6 +105,8 @@ void DraftPolicy::observe(const RoundRecord& round) {
   const auto [last, first] = last_seconds_.try_emplace({round.drafts, round.steps}, round.seconds);
   if (!first) cost_.observe(drafts, round.steps, std::min(last->second, round.seconds));
   last->second = round.seconds;
+  // A slow start keeps the price of learning low: one more, once drafts have been timed and right.
+  if (!first && round.tokens > round.streams) reach_ = std::min(reach_ + 1, max_drafts());
 
   ++rounds_;
   const double weight = std::max(kSmoothing, 1.0 / static_cast<double>(rounds_ + 3));

@@ -76,7 +76,9 @@ Engine::~Engine() = default;
 
 void Engine::load() { parts_->residence.use(); }
 
-bool Engine::unload() { return parts_->residence.unload(); }
+bool Engine::unload(std::chrono::duration<double> patience, const std::stop_token& cancel) {
+  return parts_->residence.unload(patience, cancel);
+}
 
 bool Engine::loaded() const { return parts_->residence.loaded(); }
 
@@ -89,6 +91,21 @@ void Engine::check(const Request& request) const {
 Completion Engine::generate(const Request& request, const Listener& listener) {
   check(request);
   return parts_->residence.use()->generate(request, listener);
+}
+
+ConversationFile Engine::save_conversation(const std::filesystem::path& path) {
+  ConversationFile file;
+  parts_->residence.lend_cache(
+      [&](ConversationCache& cache) { file = lode::save_conversation(cache, path); });
+  return file;
+}
+
+ConversationFile Engine::restore_conversation(const std::filesystem::path& path) {
+  ConversationFile file;
+  parts_->residence.lend_cache([&](ConversationCache& cache) {
+    file = lode::restore_conversation(cache, path, context_size());
+  });
+  return file;
 }
 
 const std::string& Engine::model_name() const { return parts_->name; }

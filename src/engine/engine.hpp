@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "engine/conversation_file.hpp"
 #include "engine/options.hpp"
 #include "engine/request.hpp"
 
@@ -28,8 +29,8 @@ class Engine {
   /// Loads the weights, showing progress on standard error. Otherwise the first request does.
   void load();
   /// Frees the device's memory, and keeps the conversations in the cache. False, and does nothing,
-  /// while a request is in progress.
-  bool unload();
+  /// if a request is still in progress after `patience`, or when `cancel` comes.
+  bool unload(std::chrono::duration<double> patience = {}, const std::stop_token& cancel = {});
   bool loaded() const;
   Usage usage() const;
 
@@ -38,6 +39,10 @@ class Engine {
   /// Returns when the request has finished. Up to EngineOptions::parallel requests are decoded
   /// together, and others wait their turn.
   Completion generate(const Request& request, const Listener& listener = {});
+
+  // See conversation_file.hpp. These throw a BusyError while a request is in progress.
+  ConversationFile save_conversation(const std::filesystem::path& path);
+  ConversationFile restore_conversation(const std::filesystem::path& path);
 
   /// The model's own name for itself, or else its file's.
   const std::string& model_name() const;

@@ -7,10 +7,11 @@ namespace lode {
 Job::Job(Request request, const Listener& listener)
     : request_(std::move(request)), cancel_(listener.cancel), streamed_(listener.on_token) {}
 
-void Job::publish(std::span<const Token> tokens) {
+void Job::publish(std::span<const Token> tokens, std::span<const Odds> odds) {
   {
     const std::scoped_lock lock(mutex_);
     news_.tokens.insert(news_.tokens.end(), tokens.begin(), tokens.end());
+    news_.odds.insert(news_.odds.end(), odds.begin(), odds.end());
   }
   if (streamed_) changed_.notify_one();
 }
@@ -47,10 +48,11 @@ void Job::deliver(const News& news, const Listener& listener, std::vector<Token>
   for (const PromptProgress& progress : news.progress) {
     if (!cancelled_ && listener.on_progress) cancelled_ = !listener.on_progress(progress);
   }
-  for (const Token token : news.tokens) {
+  for (size_t i = 0; const Token token : news.tokens) {
     if (cancel_.stop_requested()) cancelled_ = true;
     if (cancelled_) return;
     delivered.push_back(token);
+    if (listener.on_odds && i < news.odds.size()) listener.on_odds(news.odds[i++]);
     if (listener.on_token) cancelled_ = !listener.on_token(token);
   }
 }

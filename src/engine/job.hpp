@@ -19,7 +19,8 @@ class Job {
 
   // For the scheduler. None of these waits for the caller.
   bool cancelled() const { return cancelled_ || cancel_.stop_requested(); }
-  void publish(std::span<const Token> tokens);
+  /// `odds` is empty, or has an entry for each token.
+  void publish(std::span<const Token> tokens, std::span<const Odds> odds);
   void publish(const PromptProgress& progress);
   void finish(Finish finish, Timings timings);
   void fail(std::exception_ptr error);
@@ -32,6 +33,7 @@ class Job {
   struct News {
     std::vector<PromptProgress> progress;
     std::vector<Token> tokens;
+    std::vector<Odds> odds;
     bool ended = false;
   };
 

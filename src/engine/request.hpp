@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/portable.hpp"
+#include "engine/odds.hpp"
 #include "text/grammar/constraint.hpp"
 
 namespace lode {
@@ -41,6 +42,14 @@ struct Request {
   // Lasting checkpoints that it asks for, after so many tokens and so many messages; 0 for none.
   int pinned_tokens = 0;
   int pinned_messages = 0;
+
+  /// The prompt's last tokens that are this answer's start, and so count for its penalties.
+  int answered = 0;
+  /// Asks for each token's Odds, with so many alternatives. The answer is then not drafted.
+  std::optional<int> alternatives{};
+  /// Sees the answer's tokens in turn, and ends it after one by returning true. Unlike a listener
+  /// it runs on the engine's thread, so nothing is read beyond that token. It must be quick.
+  std::function<bool(Token)> is_last{};
 };
 
 struct PromptProgress {
@@ -55,6 +64,8 @@ struct PromptProgress {
 struct Listener {
   /// Gets each token of the answer, but no stop token. Returning false cancels the request.
   std::function<bool(Token)> on_token;
+  /// Comes before each `on_token`, if the request asks for it.
+  std::function<void(const Odds&)> on_odds;
   /// Called after each pass over a part of the prompt. Returning false cancels the request.
   std::function<bool(const PromptProgress&)> on_progress;
   /// Cancels the request from any thread, even while it waits for its turn.
@@ -62,7 +73,7 @@ struct Listener {
 };
 
 enum class Finish : uint8_t {
-  kStop,    // a stop token was picked
+  kStop,    // a stop token was picked, or Request::is_last said so
   kLength,  // `max_tokens` or the end of the context was reached
   kCancelled,
 };

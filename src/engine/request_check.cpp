@@ -34,6 +34,10 @@ void check_request(const Request& request, const Model& model, int context) {
     model.check_tokens({&token, 1}, "logit_bias");
   }
   check_sampling(request.sampling);
+  if (request.answered < 0 || request.answered > std::ssize(request.prompt)) {
+    reject("the answer's start should be 0 to {} tokens of the prompt, but is {}",
+           request.prompt.size(), request.answered);
+  }
   if (request.constraint && request.stop_tokens.empty()) {
     reject("an answer that is held to a schema needs a token to end with: leave out ignore_eos");
   }

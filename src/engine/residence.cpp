@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "engine/errors.hpp"
 #include "engine/loading.hpp"
 
 namespace lode {
@@ -42,27 +43,47 @@ Residence::Use Residence::use() {
             const std::scoped_lock ending(mutex_);
             --users_;
             ++uses_;
-            used_.notify_one();
+            used_.notify_all();
           }};
 }
 
 void Residence::load() {
   try {
     runner_ = load_model(model_, device_, demand_);
-  } catch (const InputError& error) {
-    if (uses_ == 0) throw;
-    fail("cannot load the model again: {}", error.what());  // which is no fault of the request
+  } catch (const Error& error) {
+    fail<LoadError>("cannot load the model: {}", error.what());
   }
   if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
   if (cache_) watched_cache_ = &*cache_;
-  scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr);
+  start_scheduler();
   loaded_ = true;
 }
 
-bool Residence::unload() {
+bool Residence::unload(std::chrono::duration<double> patience, const std::stop_token& cancel) {
+  std::unique_lock lock(mutex_);
+  const bool idle = used_.wait_for(lock, cancel, patience, [&] { return users_ == 0; });
+  if (idle) drop();
+  return idle;
+}
+
+void Residence::lend_cache(const std::function<void(ConversationCache&)>& borrower) {
   const std::scoped_lock lock(mutex_);
-  if (users_ == 0) drop();
-  return users_ == 0;
+  if (cache_setup_.ram_bytes == 0) {
+    reject("the conversation cache is off: raise --conversation-cache-mib");
+  }
+  if (users_ > 0) fail<BusyError>("a request is in progress: try again when it has ended");
+  if (!cache_) load();
+  scheduler_.reset();
+  std::exception_ptr failure;
+  try {
+    borrower(*cache_);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (runner_) start_scheduler();
+  ++uses_;
+  used_.notify_all();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Residence::drop() {

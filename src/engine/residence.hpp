@@ -24,11 +24,15 @@ class Residence {
 
   /// Loads the model if need be.
   Use use();
-  /// False if the model is in use.
-  bool unload();
+  /// False if the model is still in use after `patience`, or when `cancel` comes.
+  bool unload(std::chrono::duration<double> patience, const std::stop_token& cancel);
+  /// Lends the cache, with all that the slots hold of it, and makes requests wait meanwhile. Throws
+  /// a BusyError if the model is in use.
+  void lend_cache(const std::function<void(ConversationCache&)>& borrower);
 
  private:
   void load();
+  void start_scheduler() { scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr); }
   void drop();
   void unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience);
 

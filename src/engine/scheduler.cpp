@@ -61,6 +61,7 @@ Profile Scheduler::finish_profile() {
 
 void Scheduler::serve(const std::stop_token& stop) {
   std::vector<Stream*> decoding;
+  std::vector<Stream*> scoring;
   for (uint64_t passes = 1; !stop.stop_requested(); ++passes) {
     if (streams_.empty()) {
       await_job(stop);
@@ -71,14 +72,17 @@ void Scheduler::serve(const std::stop_token& stop) {
 
     Stream* reading = nullptr;
     decoding.clear();
+    scoring.clear();
     for (Stream& stream : streams_) {
       if (!stream.reading()) {
-        decoding.push_back(&stream);
+        if (slots_.may_decode(stream.slot()))
+          (stream.scored() ? scoring : decoding).push_back(&stream);
       } else if (reading == nullptr || stream.sequence().unread() < reading->sequence().unread()) {
         reading = &stream;
       }
     }
     if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
+    if (!scoring.empty()) attempt(scoring, [&] { decode(scoring); });
     if (reading != nullptr) attempt({&reading, 1}, [&] { read_prompt(*reading); });
     retire();
   }
@@ -145,16 +149,17 @@ void Scheduler::read_prompt(Stream& stream) {
     return;
   }
 
-  const int steps = policies_[streams_.size() - 1].steps();
+  const int steps = policy_for(stream, streams_.size()).steps();
   run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
       {stream.steering()});
   stream.advance_prompt(rows.count);
   stream.set_proposals(proposals(0, steps));
-  stream.emit(runner_.backend().picks().first(1));
+  fetch_logits(stream, 1);
+  stream.emit(runner_.backend().picks().first(1), logits(0));
 }
 
 void Scheduler::decode(std::span<Stream* const> streams) {
-  DraftPolicy& policy = policies_[streams.size() - 1];
+  DraftPolicy& policy = policy_for(*streams.front(), streams.size());
   RoundRecord round{.streams = static_cast<int>(streams.size()), .steps = policy.steps()};
   std::vector<Rows> windows;
   std::vector<Steering> steering;
@@ -164,11 +169,12 @@ void Scheduler::decode(std::span<Stream* const> streams) {
       run(Path::kDecode, windows, round_program(runner_.weights(), HeadRows::kAll, round.steps),
           std::move(steering));
 
+  fetch_logits(*streams.front(), round.streams);
   std::span<const Token> picks = runner_.backend().picks();
   for (int span = 0; span < round.streams; ++span) {
     const int rows = windows[span].count;
     round.drafts += rows - 1;
-    round.tokens += streams[span]->close_window(picks.first(rows), acceptance_);
+    round.tokens += streams[span]->close_window(picks.first(rows), logits(span), acceptance_);
     picks = picks.subspan(rows);
 
     Guess guess = proposals(span, round.steps);
@@ -196,6 +202,22 @@ Guess Scheduler::proposals(int span, int steps) {
   if (steps == 0) return {};
   return guess_from_layer(runner_.backend().proposals(span).first(steps),
                           drafting_.min_probability);
+}
+
+DraftPolicy& Scheduler::policy_for(const Stream& stream, size_t streams) {
+  return stream.scored() ? without_drafts_ : policies_[streams - 1];
+}
+
+void Scheduler::fetch_logits(const Stream& stream, int rows) {
+  logits_.resize(stream.scored() ? static_cast<size_t>(rows) * runner_.model().shape().vocabulary
+                                 : 0);
+  if (!logits_.empty()) runner_.backend().copy_logits(logits_);
+}
+
+std::span<const float> Scheduler::logits(int row) const {
+  if (logits_.empty()) return {};
+  const Shape& shape = runner_.model().shape();
+  return std::span(logits_).subspan(static_cast<size_t>(row) * shape.vocabulary, shape.emittable);
 }
 
 }  // namespace lode

@@ -19,8 +19,8 @@
 namespace lode {
 
 /// One thread of its own drives the runner. It alternates between a pass over the shortest unread
-/// prompt and a round for all streams that are decoding, and when there are neither it moves
-/// conversations towards the disk, or sleeps.
+/// prompt and a round for all streams that are decoding (scored ones have their own), and when
+/// there are neither it moves conversations towards the disk, or sleeps.
 ///
 /// The public functions may be called from any thread. engine.hpp describes them.
 class Scheduler {
@@ -46,6 +46,9 @@ class Scheduler {
   double run(Path path, std::span<const Rows> rows, const Program& program,
              std::vector<Steering> steering);
   Guess proposals(int span, int steps);
+  DraftPolicy& policy_for(const Stream& stream, size_t streams);
+  void fetch_logits(const Stream& stream, int rows);
+  std::span<const float> logits(int row) const;
 
   Runner& runner_;
   const DraftOptions drafting_;
@@ -53,6 +56,9 @@ class Scheduler {
   // Only the scheduler's thread uses these.
   Acceptance acceptance_;
   std::vector<DraftPolicy> policies_;  // by the number of streams, from 1
+  /// For scored streams: a draft's logits would overwrite those that they need.
+  DraftPolicy without_drafts_{{.window = 1}, /*has_layer=*/false, acceptance_};
+  std::vector<float> logits_;  // of the last pass, if its streams are scored
   std::list<Stream> streams_;
   Slots slots_;
 

@@ -9,6 +9,8 @@
 namespace lode {
 namespace {
 
+constexpr int kLongPrompt = 4096;
+
 /// How much of `prompt` a sequence has read already. Recurrent state cannot be cut back, so that
 /// is all it has read or nothing; and the last token must be read again to get logits.
 int reusable_prefix(const Sequence& sequence, std::span<const Token> prompt) {
@@ -45,21 +47,25 @@ Slots::Slots(Runner& runner, ConversationCache* cache)
     : runner_(runner),
       cache_(cache),
       map_(runner.backend().state_map()),
-      slots_(runner.plan().capacity.slots) {
+      slots_(runner.plan().capacity.slots),
+      ledger_(runner.plan().capacity.slots, runner.plan().capacity.pages) {
   for (int slot = 0; slot < std::ssize(slots_); ++slot) free_.push_back(slot);
 }
 
-int Slots::most_pages(const Request& request) const {
+PageLedger::Claim Slots::claim_of(const Request& request) const {
   const int context = runner_.plan().context;
+  const auto prompt = static_cast<int>(request.prompt.size());
   const int answer = request.max_tokens > 0 ? std::min(request.max_tokens, context) : context;
-  return pages_for(
-      std::min(static_cast<int>(request.prompt.size()) + answer + kMaxWindow, context));
+  return {.granted = pages_for(prompt),
+          .most = pages_for(std::min(prompt + answer + kMaxWindow, context))};
 }
 
 bool Slots::has_room_for(const Request& request) const {
-  int pages = most_pages(request);
-  for (const Slot& slot : slots_) pages += slot.promised_pages;
-  return !free_.empty() && pages <= runner_.plan().capacity.pages;
+  return !free_.empty() && ledger_.admits(claim_of(request));
+}
+
+bool Slots::may_decode(int slot) {
+  return ledger_.grant(slot, pages_for(runner_.sequence(slot).position + kMaxWindow));
 }
 
 int Slots::acquire(const Request& request, Timings& timings) {
@@ -71,7 +77,6 @@ int Slots::acquire(const Request& request, Timings& timings) {
   timings.cached_tokens = sequence.position;
 
   Slot& own = slots_[slot];
-  own.promised_pages = most_pages(request);
   own.keeps = cache_ != nullptr && request.reuse_prefix && request.checkpoints;
   own.resumed_at = sequence.position;
   own.marks.clear();
@@ -82,6 +87,8 @@ int Slots::acquire(const Request& request, Timings& timings) {
   }
   if (timings.differs_at) log_miss(prompt, timings, cache_->turn_start());
   std::erase(free_, slot);
+  ledger_.open(slot, claim_of(request));
+  most_busy_ = std::max(most_busy_, static_cast<int>(slots_.size() - free_.size()));
   return slot;
 }
 
@@ -176,10 +183,14 @@ Rows Slots::prompt_rows(int slot) const {
 }
 
 void Slots::after_prompt_pass(int slot) {
+  const Sequence& sequence = runner_.sequence(slot);
   std::deque<Mark>& marks = slots_[slot].marks;
-  if (marks.empty() || marks.front().position != runner_.sequence(slot).position) return;
-  take_checkpoint(slot, marks.front().anchor);
-  marks.pop_front();
+  if (!marks.empty() && marks.front().position == sequence.position) {
+    take_checkpoint(slot, marks.front().anchor);
+    marks.pop_front();
+  }
+  // A long prompt hardly notices the time, and leaves the spare memory to requests that would.
+  if (sequence.unread() > kLongPrompt && cache_ != nullptr) cache_->prepare(/*requests=*/0);
 }
 
 void Slots::release(int slot, SlotOutcome outcome) {
@@ -187,7 +198,7 @@ void Slots::release(int slot, SlotOutcome outcome) {
   Slot& own = slots_[slot];
   Sequence& sequence = runner_.sequence(slot);
   const std::shared_ptr<StateCheckpoint> source = std::exchange(own.source, {}).lock();
-  own.promised_pages = 0;
+  ledger_.close(slot);
   if (outcome == SlotOutcome::kFailed) sequence.position = 0;
   if (!own.keeps) return;
 

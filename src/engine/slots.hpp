@@ -5,6 +5,7 @@
 
 #include "engine/conversation_cache.hpp"
 #include "engine/marks.hpp"
+#include "engine/page_ledger.hpp"
 #include "engine/request.hpp"
 
 namespace lode {
@@ -24,8 +25,7 @@ class Slots {
   /// Without a cache, a request can only continue what a free slot has read.
   Slots(Runner& runner, ConversationCache* cache);
 
-  /// Whether a slot is free, and the pages for the prompt and its longest answer are not promised
-  /// to other requests.
+  /// Whether a slot is free, and the pages for the prompt can be granted.
   bool has_room_for(const Request& request) const;
 
   /// Returns a slot whose sequence is the prompt, read as far as it has been before. Notes in
@@ -33,6 +33,8 @@ class Slots {
   int acquire(const Request& request, Timings& timings);
   /// The rows of the slot's next prompt pass.
   Rows prompt_rows(int slot) const;
+  /// Whether the pages for the slot's next round can be granted. Some request always may go on.
+  bool may_decode(int slot);
   /// Gives the rows of a pass their pages, at the cost of free slots if need be.
   void before_pass(std::span<const Rows> pass);
   /// Call after each prompt pass but the last.
@@ -42,7 +44,7 @@ class Slots {
   /// Does a few milliseconds of the work that can wait. False if there was none.
   bool tidy();
   /// The same for work that takes longer.
-  bool prepare() { return cache_ != nullptr && cache_->prepare(); }
+  bool prepare() { return cache_ != nullptr && cache_->prepare(most_busy_); }
   /// Leaves nothing that the cache needs on the device.
   void evacuate();
 
@@ -54,7 +56,6 @@ class Slots {
     int covered = 0;  // positions in those records
 
     // Of the request.
-    int promised_pages = 0;
     bool keeps = false;
     std::deque<Mark> marks;
     int resumed_at = 0;
@@ -66,7 +67,7 @@ class Slots {
   size_t pages_in_place(int slot, const CacheMatch& match) const;
   void restore(int slot, const CacheMatch& match);
   int start_afresh();
-  int most_pages(const Request& request) const;
+  PageLedger::Claim claim_of(const Request& request) const;
   void cover(int slot, int positions);
   void clear(int slot);
 
@@ -78,6 +79,8 @@ class Slots {
   ConversationCache* cache_;
   StateMap map_;
   std::vector<Slot> slots_;
+  PageLedger ledger_;
+  int most_busy_ = 0;     // slots at one time
   std::deque<int> free_;  // the one that has been idle longest comes first
 };
 

@@ -45,6 +45,9 @@ Stream::Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int conte
   if (const auto& constraint = job_->request().constraint) {
     matcher_.emplace(*constraint, job_->request().stop_tokens);
   }
+  for (const Token token : std::span(sequence.tokens).last(job_->request().answered)) {
+    penalties_.push(token);
+  }
   sequence.sampler = sampler_for(job_->request().sampling);
 }
 
@@ -99,7 +102,8 @@ std::exception_ptr Stream::why_no_token() const {
       sequence_.tokens.size())));
 }
 
-int Stream::close_window(std::span<const Token> picks, Acceptance& acceptance) {
+int Stream::close_window(std::span<const Token> picks, std::span<const float> logits,
+                         Acceptance& acceptance) {
   const auto drafts = std::span(sequence_.tokens).subspan(sequence_.position + 1);
   const auto right = std::ranges::mismatch(drafts, picks).in1 - drafts.begin();
   const std::span<const Token> truth = picks.first(right + 1);
@@ -109,33 +113,42 @@ int Stream::close_window(std::span<const Token> picks, Acceptance& acceptance) {
   timings_.drafts_accepted += static_cast<int>(right);
 
   sequence_.tokens.resize(sequence_.position + 1);
-  const int taken = emit(truth);
+  const int taken = emit(truth, logits);
   sequence_.position += taken;
   return taken;
 }
 
-int Stream::emit(std::span<const Token> tokens) {
-  const std::vector<Token>& stops = job_->request().stop_tokens;
+int Stream::emit(std::span<const Token> tokens, std::span<const float> logits) {
+  const Request& request = job_->request();
+  std::vector<Odds> odds;
   int count = 0;
   bool stopped = false;
+  bool complete = false;
   for (const Token token : tokens.first(std::min<size_t>(tokens.size(), tokens_left_))) {
     if (token == kNoToken) {
-      job_->publish(tokens.first(count));
+      job_->publish(tokens.first(count), odds);
       fail(why_no_token());
       return 0;
     }
     sequence_.tokens.push_back(token);
-    stopped = std::ranges::count(stops, token) > 0;
+    stopped = std::ranges::count(request.stop_tokens, token) > 0;
     if (stopped) break;
     penalties_.push(token);
     if (matcher_) matcher_->advance(token);
+    if (request.alternatives) odds.push_back(odds_of(token, logits, *request.alternatives));
     ++count;
+    complete = request.is_last && request.is_last(token);
+    if (complete) break;
   }
 
-  job_->publish(tokens.first(count));
+  job_->publish(tokens.first(count), odds);
   timings_.rounds.push_back({now(), count});
   tokens_left_ -= count;
-  if (stopped || tokens_left_ == 0) finish(stopped ? Finish::kStop : Finish::kLength);
+  if (stopped || complete) {
+    finish(Finish::kStop);
+  } else if (tokens_left_ == 0) {
+    finish(Finish::kLength);
+  }
   if (!ended() && endless()) {
     log_warning("ending an answer that repeated one token {} times", kEndlessRun);
     finish(Finish::kLength);
@@ -157,7 +170,7 @@ void Stream::finish(Finish finish) {
     timings_.decode_seconds =
         seconds_between(timings_.rounds.front().end, timings_.rounds.back().end);
   }
-  outcome_ = cancelled() ? SlotOutcome::kCut : SlotOutcome::kComplete;
+  outcome_ = finish == Finish::kCancelled ? SlotOutcome::kCut : SlotOutcome::kComplete;
   if (reading()) outcome_ = SlotOutcome::kUnread;
   job_->finish(finish, timings_);
 }

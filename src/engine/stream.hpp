@@ -23,6 +23,8 @@ class Stream {
   int slot() const { return slot_; }
   const Sequence& sequence() const { return sequence_; }
   bool reading() const { return timings_.rounds.empty(); }
+  /// Whether it needs the logits that its tokens are picked from.
+  bool scored() const { return job_->request().alternatives.has_value(); }
   bool cancelled() const { return job_->cancelled(); }
   bool ended() const { return outcome_.has_value(); }
   SlotOutcome outcome() const { return outcome_.value_or(SlotOutcome::kFailed); }
@@ -36,10 +38,12 @@ class Stream {
   Rows open_window(const DraftPolicy& policy, std::vector<Steering>& steering);
   /// Keeps the window's rows for as long as each draft is the pick of the row before, and the
   /// answer goes on. Returns how many that is, which is also the number of tokens gained.
-  int close_window(std::span<const Token> picks, Acceptance& acceptance);
+  int close_window(std::span<const Token> picks, std::span<const float> logits,
+                   Acceptance& acceptance);
 
-  /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken.
-  int emit(std::span<const Token> tokens);
+  /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken. A
+  /// scored stream gets one token at a time, with the logits of the emittable ones.
+  int emit(std::span<const Token> tokens, std::span<const float> logits);
   void set_proposals(Guess guess) { guesses_.layer = std::move(guess); }
 
   void finish(Finish finish);

@@ -61,6 +61,10 @@ Json to_json(const Part& call) {
           {"function", {{"name", call.name}, {"arguments", call.text}}}};
 }
 
+Json log_probabilities(const Reply& reply, std::span<const SpelledOdds> odds) {
+  return reply.scored ? Json{{"content", to_json(odds)}, {"refusal", nullptr}} : Json();
+}
+
 class ChatWriter : public ChoiceWriter {
  public:
   explicit ChatWriter(const Field& body)
@@ -78,7 +82,9 @@ class ChatWriter : public ChoiceWriter {
   std::string add_text(const Reply& reply, const std::string& text) override {
     const Part::Kind kind = reply.parts.back().kind;
     if (kind == Part::Kind::kCall) return call_delta(reply, {{"function", {{"arguments", text}}}});
-    return delta(reply, {{kind == Part::Kind::kThinking ? "reasoning_content" : "content", text}});
+    if (kind == Part::Kind::kThinking) return delta(reply, {{"reasoning_content", text}});
+    return chunk(reply, {{"delta", {{"content", text}}},
+                         {"logprobs", log_probabilities(reply, reply.latest_odds())}});
   }
 
  private:
@@ -91,7 +97,7 @@ class ChatWriter : public ChoiceWriter {
     for (const Part& part : reply.parts) {
       if (part.kind == Part::Kind::kCall) message["tool_calls"].push_back(to_json(part));
     }
-    return {{"message", std::move(message)}};
+    return {{"message", std::move(message)}, {"logprobs", log_probabilities(reply, reply.odds())}};
   }
 
   Json empty_choice() const override { return {{"delta", Json::object()}}; }
@@ -110,7 +116,10 @@ class ChatWriter : public ChoiceWriter {
 
 void post_chat_completions(const Exchange& exchange) {
   ChatWriter writer(exchange.body);
-  answer(exchange, make_query(exchange.engine, exchange.body, read_conversation(exchange)), writer);
+  Query query = make_query(exchange.engine, exchange.body, read_conversation(exchange));
+  query.request.alternatives =
+      read_alternatives(exchange.body["top_logprobs"], exchange.body["logprobs"].flag_or(false));
+  answer(exchange, std::move(query), writer);
 }
 
 void post_apply_template(const Exchange& exchange) {

@@ -27,7 +27,7 @@ ChoiceWriter::ChoiceWriter(Names names, const Field& body)
 
 Json ChoiceWriter::envelope(const Reply& reply, const std::string& object, Json choice) const {
   choice["index"] = 0;
-  choice["logprobs"] = nullptr;
+  choice.emplace("logprobs", nullptr);
   choice["finish_reason"] = finish_reason(reply.ending);
   return {{"id", names_.id_prefix + reply.id},
           {"object", object},

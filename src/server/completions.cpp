@@ -16,7 +16,7 @@ std::vector<Token> read_prompt(const Engine& engine, const Field& prompt) {
   if (prompt.is_text()) return engine.tokenizer().encode(prompt.text());
   const std::vector<Field> items = prompt.items();
   if (items.empty() || (!items[0].is_text() && !items[0].is_list())) {
-    return read_tokens(engine, prompt);
+    return read_tokens(engine, items);
   }
   if (items.size() > 1) prompt.unsupported("several prompts at once", "send a request for each");
   return read_prompt(engine, items[0]);
@@ -28,15 +28,23 @@ class CompletionWriter : public ChoiceWriter {
       : ChoiceWriter({"cmpl-", "text_completion", "text_completion"}, body) {}
 
   std::string add_text(const Reply& reply, const std::string& text) override {
-    return chunk(reply, {{"text", text}});
+    return chunk(reply, choice(reply, text, reply.latest_odds(), offset_));
   }
 
  private:
   Json whole_choice(const Reply& reply) const override {
-    return {{"text", reply.text(Part::Kind::kAnswer)}};
+    size_t offset = 0;
+    return choice(reply, reply.text(Part::Kind::kAnswer), reply.odds(), offset);
+  }
+
+  static Json choice(const Reply& reply, const std::string& text, std::span<const SpelledOdds> odds,
+                     size_t& offset) {
+    return {{"text", text}, {"logprobs", reply.scored ? to_columns(odds, offset) : Json()}};
   }
 
   Json empty_choice() const override { return {{"text", ""}}; }
+
+  size_t offset_ = 0;  ///< The characters in the stream so far
 };
 
 }  // namespace
@@ -48,7 +56,12 @@ void post_completions(const Exchange& exchange) {
   std::vector<Token> prompt = read_prompt(exchange.engine, body["prompt"]);
   if (prompt.empty()) body["prompt"].mismatch("some text or token ids");
   CompletionWriter writer(body);
-  answer(exchange, make_raw_query(exchange.engine, body, std::move(prompt)), writer);
+  Query query = make_raw_query(exchange.engine, body, std::move(prompt));
+  body["top_logprobs"].forbid("0");
+  if (const Field count = body["logprobs"]; !count.is_false()) {
+    query.request.alternatives = read_alternatives(count, static_cast<bool>(count));
+  }
+  answer(exchange, std::move(query), writer);
 }
 
 void post_tokenize(const Exchange& exchange) {
@@ -77,7 +90,8 @@ void post_tokenize(const Exchange& exchange) {
 void post_detokenize(const Exchange& exchange) {
   const Field tokens = exchange.body["tokens"];
   if (!tokens) tokens.mismatch("a list of token ids");
-  const std::string text = exchange.engine.tokenizer().decode(read_tokens(exchange.engine, tokens));
+  const std::string text =
+      exchange.engine.tokenizer().decode(read_tokens(exchange.engine, tokens.items()));
   exchange.send({{"content", text}, {"prompt", text}});
 }
 

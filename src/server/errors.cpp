@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
+#include "engine/errors.hpp"
 
 namespace lode {
 namespace {
@@ -33,6 +34,11 @@ HttpError HttpError::current() {
     return error;
   } catch (const InputError& error) {
     return {400, error.what()};
+  } catch (const BusyError& error) {
+    return {409, error.what()};
+  } catch (const LoadError& error) {
+    log_warning("{}", error.what());
+    return {503, error.what()};
   } catch (const std::exception& error) {
     log_warning("a request failed: {}", error.what());
     return {500, error.what()};

@@ -14,7 +14,7 @@ class HttpError : public Error {
   HttpError(int status, const std::string& message, std::string code = "", std::string field = "")
       : Error(message), status_(status), code_(std::move(code)), field_(std::move(field)) {}
 
-  /// The exception being handled: 400 for an InputError, and 500, which is logged, for the rest.
+  /// The exception being handled, with the status that its class names. A 5xx is logged.
   static HttpError current();
 
   int status() const { return status_; }

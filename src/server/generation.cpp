@@ -22,6 +22,7 @@ Reply begin_reply(const Exchange& exchange, const Query& query) {
   reply.model = exchange.options.model_name;
   reply.created = std::time(nullptr);
   reply.prompt_tokens = static_cast<int>(query.request.prompt.size());
+  reply.scored = query.request.alternatives.has_value();
   return reply;
 }
 
@@ -81,18 +82,16 @@ class Generation {
     Listener listener;
     listener.cancel = exchange_.request.cancel;
     listener.on_token = [this](Token token) { return take(token); };
+    listener.on_odds = [this](const Odds& odds) {
+      if (!parser_.thinking()) waiting_odds_.emplace_back(odds, tokenizer_);
+    };
     if (first && query_.stream && query_.report_progress) {
       listener.on_progress = [this](const PromptProgress& progress) {
         exchange_.responder.write(writer_.progress(reply_, progress));
         return true;
       };
     }
-    Request request = query_.request;
-    request.prompt.insert(request.prompt.end(), tokens_.begin(), tokens_.end());
-    if (request.constraint) {
-      for (const Token token : tokens_) request.constraint->written += tokenizer_.piece(token);
-    }
-    request.max_tokens = max_tokens;
+    Request request = continuation(max_tokens);
     request.reuse_prefix |= !first;
     const Completion completion = exchange_.engine.generate(request, listener);
     add_timings(completion.timings, first);
@@ -101,6 +100,26 @@ class Generation {
       throw HttpError(503, "the server is stopping; send the request again when it is back");
     }
     return has_enough() ? Finish::kCancelled : completion.finish;
+  }
+
+  /// The query's request, going on from the reply so far.
+  Request continuation(int max_tokens) const {
+    Request request = query_.request;
+    request.prompt.insert(request.prompt.end(), tokens_.begin(), tokens_.end());
+    request.answered = static_cast<int>(tokens_.size());
+    request.max_tokens = max_tokens;
+    if (request.constraint) {
+      for (const Token token : tokens_) request.constraint->written += tokenizer_.piece(token);
+    }
+    if (!query_.format.stops.empty()) {  // The engine runs ahead of `parser_`, so it gets its own
+      const auto watcher = std::make_shared<ReplyParser>(query_.format);
+      request.is_last = [watcher, &tokenizer = tokenizer_](Token token) {
+        watcher->push(tokenizer.piece(token));
+        return watcher->stopped_by() != nullptr;
+      };
+      std::ranges::for_each(tokens_, request.is_last);
+    }
+    return request;
   }
 
   void add_timings(const Timings& more, bool first) {
@@ -147,8 +166,16 @@ class Generation {
         if (reply_.parts.empty() || reply_.parts.back().kind != kind) begin_part(kind, "");
       }
       reply_.parts.back().text += delta.text;
+      add_odds(delta);
       if (query_.stream) exchange_.responder.write(writer_.add_text(reply_, delta.text));
     }
+  }
+
+  void add_odds(const Delta& delta) {
+    if (delta.kind != Delta::Kind::kAnswer) waiting_odds_.clear();
+    std::vector<SpelledOdds> odds = take_odds(waiting_odds_, delta.text);
+    reply_.new_odds = odds.size();
+    std::ranges::move(odds, std::back_inserter(reply_.parts.back().odds));
   }
 
   void begin_part(Part::Kind kind, const std::string& name) {
@@ -188,7 +215,8 @@ class Generation {
   Reply reply_;
   std::optional<Activity::Entry> entry_;
   const int limit_;
-  std::vector<Token> tokens_;  ///< Of the reply
+  std::vector<Token> tokens_;              ///< Of the reply
+  std::vector<SpelledOdds> waiting_odds_;  ///< Of tokens whose text the parser has yet to pass on
   bool has_run_ = false;
   bool calls_complete_ = false;
 };

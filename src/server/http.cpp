@@ -147,6 +147,7 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
     const std::string_view target(head.target().data(), head.target().size());
     request_.method = head_only_ ? "GET" : std::string(head.method_string());
     request_.path = target.substr(0, target.find('?'));
+    request_.query = target.substr(std::min(request_.path.size() + 1, target.size()));
     for (const auto& field : head) {
       std::string name(field.name_string());
       for (char& c : name) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
@@ -344,6 +345,13 @@ class HttpServer::Listener {
   tcp::acceptor acceptor_;
   asio::signal_set signals_{io_, SIGINT, SIGTERM};
 };
+
+std::string_view HttpRequest::parameter(std::string_view name) const {
+  const size_t at = ("&" + query).find(fmt::format("&{}=", name));
+  if (at == std::string::npos) return {};
+  const std::string_view rest = std::string_view(query).substr(at + name.size() + 1);
+  return rest.substr(0, rest.find('&'));
+}
 
 bool is_ip_address(const std::string& text) {
   error_code error;

@@ -20,6 +20,7 @@ using Headers = std::map<std::string, std::string, std::less<>>;
 struct HttpRequest {
   std::string method;  ///< A HEAD arrives as a GET
   std::string path;    ///< Without the query
+  std::string query;   ///< After the question mark
   Headers headers;
   std::string body;
   std::stop_token cancel;  ///< The client has gone, or the server is stopping
@@ -29,6 +30,8 @@ struct HttpRequest {
     const auto found = headers.find(name);
     return found == headers.end() ? std::string_view() : found->second;
   }
+  /// Of the query, without any decoding. Empty if there is none.
+  std::string_view parameter(std::string_view name) const;
 };
 
 /// Takes one `send`, or one `begin_events` and then any number of `write`. None of them waits.

@@ -31,6 +31,8 @@ class ConversationReader {
     const Field format = body["output_config"]["format"];
     conversation_.schema = read_format(format ? format : body["output_format"]);
     body["mcp_servers"].forbid("[]");
+    body["logprobs"].forbid("false");
+    body["top_logprobs"].forbid("0");
 
     for (const Field& tool : body["tools"].items()) read_tool(tool);
     exchange.tool_order.restore(chat_.tools);

@@ -7,6 +7,7 @@
 
 #include "engine/engine.hpp"
 #include "server/errors.hpp"
+#include "server/log_probabilities.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lode {
@@ -19,8 +20,6 @@ constexpr size_t kMaxStopBytes = 1024;
 constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"n", "1"},
     {"best_of", "1"},
-    {"logprobs", "false"},
-    {"top_logprobs", "0"},
     {"n_probs", "0"},
     {"prompt_logprobs", "null"},
     {"json_schema", "null"},
@@ -142,7 +141,7 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
   if (limit && limit.integer(-1, INT64_MAX) > 0) {
     request.max_tokens = std::min<int64_t>(request.max_tokens, limit.integer(1, INT64_MAX));
   }
-  request.stop_tokens = read_tokens(engine, body["stop_token_ids"]);
+  request.stop_tokens = read_tokens(engine, body["stop_token_ids"].items());
   if (!body["ignore_eos"].flag_or(false)) {
     std::ranges::copy(engine.stop_tokens(), std::back_inserter(request.stop_tokens));
   }
@@ -230,10 +229,16 @@ Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token>
   return query;
 }
 
-std::vector<Token> read_tokens(const Engine& engine, const Field& list) {
+std::vector<Token> read_tokens(const Engine& engine, const std::vector<Field>& ids) {
   std::vector<Token> tokens;
-  for (const Field& id : list.items()) tokens.push_back(read_token(engine, id));
+  tokens.reserve(ids.size());
+  for (const Field& id : ids) tokens.push_back(read_token(engine, id));
   return tokens;
+}
+
+std::optional<int> read_alternatives(const Field& count, bool wanted) {
+  const int alternatives = count ? static_cast<int>(count.integer(0, kMaxAlternatives)) : 0;
+  return wanted || alternatives > 0 ? std::optional(alternatives) : std::nullopt;
 }
 
 }  // namespace lode

@@ -46,6 +46,9 @@ Prompt render_prompt(const Engine& engine, const Conversation& conversation);
 Query make_query(const Engine& engine, const Field& body, const Conversation& conversation);
 Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token> prompt);
 
-std::vector<Token> read_tokens(const Engine& engine, const Field& list);
+std::vector<Token> read_tokens(const Engine& engine, const std::vector<Field>& ids);
+
+/// For Request::alternatives. A `count` above 0 asks for odds even where they are not `wanted`.
+std::optional<int> read_alternatives(const Field& count, bool wanted);
 
 }  // namespace lode

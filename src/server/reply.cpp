@@ -18,6 +18,12 @@ int Reply::calls() const {
   return static_cast<int>(std::ranges::count(parts, Part::Kind::kCall, &Part::kind));
 }
 
+std::vector<SpelledOdds> Reply::odds() const {
+  std::vector<SpelledOdds> all;
+  for (const Part& part : parts) all.insert(all.end(), part.odds.begin(), part.odds.end());
+  return all;
+}
+
 std::string random_id() {
   thread_local std::random_device source;
   return fmt::format("{:08x}{:08x}{:08x}", source(), source(), source());

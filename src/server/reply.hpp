@@ -8,6 +8,7 @@
 
 #include "engine/request.hpp"
 #include "server/errors.hpp"
+#include "server/log_probabilities.hpp"
 #include "text/json.hpp"
 
 namespace lode {
@@ -16,9 +17,10 @@ struct Part {
   enum class Kind : uint8_t { kThinking, kAnswer, kCall };
 
   Kind kind = Kind::kAnswer;
-  std::string id;    ///< Random letters and digits
-  std::string name;  ///< Of the tool
-  std::string text;  ///< For a call, its arguments
+  std::string id;                   ///< Random letters and digits
+  std::string name;                 ///< Of the tool
+  std::string text;                 ///< For a call, its arguments
+  std::vector<SpelledOdds> odds{};  ///< Of an answer's tokens, if the request asks for them
 };
 
 enum class Ending : uint8_t { kOpen, kEndOfTurn, kStopString, kToolCalls, kLimit };
@@ -31,6 +33,8 @@ struct Reply {
   Ending ending = Ending::kOpen;
   std::string stop_string;
   std::vector<std::string> rejected_calls;
+  bool scored = false;  ///< The request asks for odds
+  size_t new_odds = 0;  ///< Of the last part, those that came with its latest text
 
   int prompt_tokens = 0;  ///< The cached ones included
   int output_tokens = 0;
@@ -40,6 +44,11 @@ struct Reply {
   /// The texts of all parts of one kind, joined.
   std::string text(Part::Kind kind) const;
   int calls() const;
+  /// Of the whole answer, and of its latest text.
+  std::vector<SpelledOdds> odds() const;
+  std::span<const SpelledOdds> latest_odds() const {
+    return std::span(parts.back().odds).last(new_odds);
+  }
 };
 
 /// Spells a reply in one protocol. For a stream, each function returns server-sent events, and is

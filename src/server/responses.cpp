@@ -1,4 +1,5 @@
 // OpenAI's Responses, without stored state: each request has the whole history.
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -125,19 +126,21 @@ std::string custom_input(const Part& call) {
   }
 }
 
+bool includes(const Field& body, std::string_view name) {
+  return std::ranges::any_of(body["include"].items(),
+                             [&](const Field& one) { return one.is(name); });
+}
+
 class ResponseWriter : public ReplyWriter {
  public:
   ResponseWriter(const Field& body, ClientTools tools)
       : tools_(std::move(tools)),
+        carry_thinking_(includes(body, "reasoning.encrypted_content")),
         settings_({{"parallel_tool_calls", body["parallel_tool_calls"].flag_or(true)},
                    {"tool_choice", body.object().value("tool_choice", Json("auto"))},
                    {"tools", Json::array()},
                    {"store", false}}) {
     for (const Field& tool : body["tools"].items()) settings_["tools"].push_back(tool.object());
-    for (const Field& name : body["include"].items()) {
-      carry_thinking_ |= name.is("reasoning.encrypted_content");
-      if (name.is("message.output_text.logprobs")) name.forbid();
-    }
   }
 
   Json whole(const Reply& reply) const override {
@@ -175,7 +178,8 @@ class ResponseWriter : public ReplyWriter {
 
   std::string add_text(const Reply& reply, const std::string& text) override {
     const Part& part = reply.parts.back();
-    if (!is_custom(part)) emit_inner(reply, stream_of(part) + ".delta", {{"delta", text}});
+    if (is_custom(part)) return "";
+    emit_inner(reply, stream_of(part) + ".delta", {{"delta", text}}, reply.latest_odds());
     return std::exchange(events_, {});
   }
 
@@ -188,7 +192,7 @@ class ResponseWriter : public ReplyWriter {
     } else if (part.kind == Part::Kind::kCall) {
       emit_inner(reply, done, {{"name", tools_.at(part.name).name}, {"arguments", part.text}});
     } else {
-      emit_inner(reply, done, {{"text", part.text}});
+      emit_inner(reply, done, {{"text", part.text}}, part.odds);
       emit_inner(reply, "content_part.done", {{"part", content(part)}});
     }
     emit_item(reply, "done");
@@ -236,7 +240,9 @@ class ResponseWriter : public ReplyWriter {
 
   Json content(const Part& part) const {
     Json json = {{"type", stream_of(part)}, {"text", part.text}};
-    if (part.kind == Part::Kind::kAnswer) json["annotations"] = Json::array();
+    if (part.kind == Part::Kind::kAnswer) {
+      json.update({{"annotations", Json::array()}, {"logprobs", to_json(part.odds)}});
+    }
     return json;
   }
 
@@ -279,18 +285,19 @@ class ResponseWriter : public ReplyWriter {
   }
 
   /// An event about the inside of the last item.
-  void emit_inner(const Reply& reply, const std::string& type, Json members) {
+  void emit_inner(const Reply& reply, const std::string& type, Json members,
+                  std::span<const SpelledOdds> odds = {}) {
     const Part& part = reply.parts.back();
     members["item_id"] = item_id(part);
     members["output_index"] = reply.parts.size() - 1;
     if (part.kind != Part::Kind::kCall) members["content_index"] = 0;
-    if (type.starts_with("output_text")) members["logprobs"] = Json::array();
+    if (type.starts_with("output_text")) members["logprobs"] = to_json(odds);
     emit(type, members);
   }
 
   ClientTools tools_;
+  bool carry_thinking_;
   Json settings_;
-  bool carry_thinking_ = false;
   int sequence_ = 0;
   std::string events_;
 };
@@ -300,6 +307,9 @@ class ResponseWriter : public ReplyWriter {
 void post_responses(const Exchange& exchange) {
   ClientTools tools;
   Query query = make_query(exchange.engine, exchange.body, read_conversation(exchange, tools));
+  exchange.body["logprobs"].forbid("false");
+  query.request.alternatives = read_alternatives(
+      exchange.body["top_logprobs"], includes(exchange.body, "message.output_text.logprobs"));
   ResponseWriter writer(exchange.body, std::move(tools));
   answer(exchange, std::move(query), writer);
 }

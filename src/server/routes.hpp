@@ -42,6 +42,8 @@ void post_responses(const Exchange& exchange);
 // control.cpp
 void post_load(const Exchange& exchange);
 void post_unload(const Exchange& exchange);
+void post_vram(const Exchange& exchange);
+void post_slot(const Exchange& exchange);
 
 // status.cpp
 void get_health(const Exchange& exchange);

@@ -30,6 +30,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/detokenize", post_detokenize},
     {"POST", "/load", post_load},
     {"POST", "/unload", post_unload},
+    {"POST", "/vram", post_vram},
+    {"POST", "/slots/", post_slot},
     {"GET", "/health", get_health, true},
     {"GET", "/api/health", get_health, true},
     {"GET", "/models", get_models},
@@ -101,7 +103,15 @@ HttpServer listen(const ServerOptions& options) {
 
 }  // namespace
 
-void check_server_options(const ServerOptions& options) { listen(options); }
+void check_server_options(const ServerOptions& options) {
+  listen(options);
+  std::error_code error;
+  if (!options.slot_folder.empty()) std::filesystem::create_directories(options.slot_folder, error);
+  if (error) {
+    reject("cannot create {}: {}; choose another --slot-save-path", options.slot_folder.string(),
+           error.message());
+  }
+}
 
 void serve(Engine& engine, const ServerOptions& options) {
   HttpServer server = listen(options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct ServerOptions {
   std::vector<std::string> api_keys;       ///< Each may hold several, with commas between them
   std::vector<std::string> allowed_hosts;  ///< Names accepted in `Host`, beside localhost
   std::vector<std::string> cors_origins;   ///< Web pages that may call the server
+  std::filesystem::path slot_folder;       ///< Where clients may save conversations; empty: nowhere
 };
 
 /// Throws what serve() would throw about `options`, such as a port in use. Call it before the

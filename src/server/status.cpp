@@ -13,6 +13,7 @@ namespace {
 Json describe_model(const Exchange& exchange) {
   const int context = exchange.engine.context_size();
   return {{"id", exchange.options.model_name},
+          {"aliases", Json::array({exchange.options.model_name})},
           {"object", "model"},
           {"created", 0},
           {"owned_by", "lode"},

@@ -5,10 +5,12 @@
 #include <fstream>
 #include <future>
 
+#include "base/file.hpp"
 #include "engine/engine.hpp"
 #include "engine/marks.hpp"
 #include "engine/on_device.hpp"
 #include "engine/scheduler.hpp"
+#include "model/forward.hpp"
 #include "support/random.hpp"
 
 namespace lode::test {
@@ -248,6 +250,98 @@ TEST_P(Cache, NothingIsKeptOfPoisonedOrOneOffRequests) {
   EXPECT_LT(nearest(one_off.prompt), 60);
 }
 
+TEST_P(Cache, AConversationInAFileGoesOnAsIfItHadStayed) {
+  options.cache.disk_mib = 0;
+  const fs::path path = folder / "chat.bin";
+  restart();
+  const Tokens next = converse(520);
+  EXPECT_EQ(engine->save_conversation(path).tokens, 525);
+  EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  const Completion stayed = ask(next);
+  EXPECT_EQ(stayed.timings.cached_tokens, 525);
+
+  EXPECT_EQ(restart().restore_conversation(path).bytes, fs::file_size(path));
+  const Completion restored = ask(next);
+  EXPECT_EQ(restored.timings.cached_tokens, 525);
+  EXPECT_EQ(restored.tokens, stayed.tokens);
+  EXPECT_GE(cached(Tokens(next.begin(), next.begin() + 517) + Tokens{kThinkEnd}), 516);
+}
+
+TEST_P(Cache, AFileThatCannotBeRestoredIsRefusedAndCostsNothing) {
+  const auto refusal = [&](const std::function<void()>& action, const char* cause) {
+    EXPECT_THAT(action, testing::ThrowsMessage<InputError>(testing::HasSubstr(cause)));
+  };
+  const fs::path path = folder / "chat.bin";
+  const auto restore = [&] { engine->restore_conversation(path); };
+  restart();
+  refusal([&] { engine->save_conversation(path); }, "no conversation");
+  const Tokens next = converse(300);
+  refusal([&] { engine->save_conversation(folder / "model.gguf"); }, "not a conversation");
+  engine->save_conversation(path);
+
+  const std::string whole = read_file(path);
+  for (const size_t at :
+       {size_t{20}, size_t{150}, size_t{300}, whole.size() / 2, whole.size() - 1}) {
+    std::string flipped = whole;
+    flipped[at] ^= 1;
+    for (const std::string& bytes : {flipped, whole.substr(0, at)}) {
+      write_file(path, bytes);
+      refusal(restore, "damaged");
+    }
+  }
+  converse(8);
+  EXPECT_EQ(cached(next), 305);
+
+  write_file(path, whole);
+  options.max_context = 256;
+  restart();
+  refusal(restore, "--max-context");
+  write_model(/*seed=*/2);
+  restart();
+  refusal(restore, "another model");
+}
+
+TEST_P(Cache, OddsAreThoseOfTheLogitsInAnyCompany) {
+  options.parallel = 3;
+  restart();
+  const auto odds_for = [&](Request request) {
+    request.alternatives = 3;
+    std::vector<Odds> all;
+    Listener listener;
+    listener.on_odds = [&](const Odds& odds) { all.push_back(odds); };
+    const Completion completion = engine->generate(request, listener);
+    EXPECT_EQ(completion.tokens.size(), all.size());
+    return all;
+  };
+  Request request = request_for(turn(20));
+  request.max_tokens = 12;
+  auto drafted = std::async(std::launch::async, [&] { return engine->generate(request).tokens; });
+  auto other = std::async(std::launch::async, odds_for, request_for(turn(20)));
+  const std::vector<Odds> odds = odds_for(request);
+  const Tokens answer = drafted.get();
+  other.get();
+
+  const Model model(folder / "model.gguf", Model::kNoDraft);
+  Runner runner(model, *device, {.context = 64});
+  Sequence& sequence = runner.restart(0, request.prompt);
+  std::vector<float> logits(model.shape().vocabulary);
+  for (size_t i = 0; i < answer.size(); ++i) {
+    runner.run(i == 0 ? Path::kPrompt : Path::kDecode, {0, sequence.unread()},
+               round_program(runner.weights(), HeadRows::kLast, 0));
+    runner.backend().copy_logits(logits);
+    sequence.position += sequence.unread();
+    sequence.tokens.push_back(answer[i]);
+
+    double total = 0;
+    for (const float logit : std::span(logits).first(kFirstPadding)) total += std::exp(logit);
+    EXPECT_EQ(odds[i].picked.token, answer[i]);
+    EXPECT_NEAR(odds[i].picked.log_probability, logits[answer[i]] - std::log(total), 0.05);
+    const auto [third, log_probability] = odds[i].likeliest.at(2);
+    EXPECT_NEAR(log_probability, logits[third] - std::log(total), 0.05);
+    EXPECT_GE(odds[i].likeliest[1].log_probability, log_probability);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Cache, device_cases({"qwen4exp", "llama"}, /*reference=*/false),
                          testing::PrintToStringParamName());
 
@@ -310,6 +404,26 @@ TEST_P(CacheOnCpu, SlotsThatSharePagesTakeTurnsAndLoseNothing) {
       EXPECT_TRUE(exchange == 0 || completion.timings.prompt_tokens == 4) << i;
       prompts[i] = prompts[i] + completion.tokens + turn(3);
     }
+  }
+}
+
+TEST_P(CacheOnCpu, RequestsThatOutgrowTheirSharedPagesAllFinishAlike) {
+  const Model model(folder / "model.gguf", "");
+  Runner runner(model, *device, {.context = 520, .slots = 3, .pages = 5});
+  Scheduler scheduler(runner, options.drafting);
+  options.max_context = 520;
+  restart();
+
+  std::vector<std::pair<Request, std::future<Completion>>> running;
+  for (int i = 0; i < 3; ++i) {
+    Request request = request_for(turn(230 + i));
+    request.max_tokens = 0;
+    running.emplace_back(request, std::async(std::launch::async, [&scheduler, request] {
+                           return scheduler.generate(request);
+                         }));
+  }
+  for (auto& [request, answer] : running) {
+    EXPECT_EQ(answer.get().tokens, engine->generate(request).tokens);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/draft_policy.hpp"
+#include "engine/page_ledger.hpp"
 #include "engine/penalties.hpp"
 #include "support/random.hpp"
 
@@ -84,14 +85,14 @@ struct World {
   double row_cost, step_cost, chance;
 
   /// Tokens a second, with noisy times and an occasional stall.
-  double speed(const DraftOptions& options) const {
+  double speed(const DraftOptions& options, int rounds = 4000) const {
     Random random(3);
     Acceptance acceptance;
     DraftPolicy policy(options, /*has_layer=*/true, acceptance);
     Guesses guesses;
     double tokens = 0;
     double seconds = 0;
-    for (int i = 0; i < 4000; ++i) {
+    for (int i = 0; i < rounds; ++i) {
       RoundRecord round{.drafts = static_cast<int>(policy.choose(guesses).size()),
                         .steps = policy.steps()};
       std::vector<Token> truth{random.uniform() < chance ? 1 : 0};
@@ -122,6 +123,61 @@ TEST(DraftPolicy, ComesCloseToTheBestFixedWindow) {
     }
     EXPECT_GT(world.speed({}), 0.96 * best) << world.row_cost << ", " << world.chance;
   }
+}
+
+/// Finding out that drafts do not pay costs a few rounds at the start, and next to nothing later.
+TEST(DraftPolicy, NeverSlowsARequest) {
+  for (const double row_cost : {0.02, 0.1, 0.4, 1.0}) {
+    for (const double step_cost : {0.02, 0.1, 0.5}) {
+      for (const double chance : {0.0, 0.1, 0.3, 0.6}) {
+        const World world{row_cost, step_cost, chance};
+        SCOPED_TRACE(testing::Message() << row_cost << ", " << step_cost << ", " << chance);
+        EXPECT_GT(world.speed({}, 256), 0.97);
+        EXPECT_GT(world.speed({}), 0.994);
+      }
+    }
+  }
+}
+
+TEST(PageLedger, NeverOverdrawsAndAlwaysLetsOneRequestGoOn) {
+  constexpr int kPages = 24;
+  Random random(4);
+  PageLedger ledger(4, kPages);
+  std::vector<PageLedger::Claim> claims(4);
+  int waits = 0;
+  int finished = 0;
+  for (int round = 0; round < 3000; ++round) {
+    bool moved = false;
+    for (int slot = 0; auto& claim : claims) {
+      const PageLedger::Claim wish{1 + random.below(3), 4 + random.below(kPages - 3)};
+      if (claim.most == 0 && ledger.admits(wish)) {
+        ledger.open(slot, claim = wish);
+        moved = true;
+      } else if (claim.most > 0 && claim.granted == claim.most) {
+        ledger.close(slot);
+        claim = {};
+        moved = ++finished > 0;
+      } else if (claim.most > 0) {
+        const bool granted = ledger.grant(slot, claim.granted + 1);
+        ++(granted ? claim.granted : waits);
+        moved |= granted;
+      }
+      int held = 0;
+      for (const auto& each : claims) held += each.granted;
+      ASSERT_LE(held, kPages);
+      ++slot;
+    }
+    ASSERT_TRUE(moved);
+  }
+  EXPECT_GT(waits, 100);
+  EXPECT_GT(finished, 100);
+}
+
+TEST(PageLedger, ARequestWithoutALimitLeavesRoomForOthers) {
+  PageLedger ledger(2, /*pages=*/100);
+  ledger.open(0, {.granted = 30, .most = 100});
+  EXPECT_TRUE(ledger.admits({.granted = 1, .most = 70}));
+  EXPECT_FALSE(ledger.admits({.granted = 1, .most = 71}));
 }
 
 TEST(DraftPolicy, TakesTheSourceThatPromisesMore) {

@@ -165,6 +165,21 @@ TEST_P(Requests, PenaltiesAndBiasSteerThePick) {
   request.sampling.penalty_window = 2;
   EXPECT_THAT(scheduler->generate(request).tokens,
               testing::ElementsAre('a', 'b', 'c', 'a', 'b', 'c'));
+
+  request.prompt.insert(request.prompt.end(), {'a', 'b'});
+  EXPECT_EQ(scheduler->generate(request).tokens.front(), 'a');
+  request.answered = 2;
+  EXPECT_EQ(scheduler->generate(request).tokens.front(), 'c');
+}
+
+TEST_P(Requests, NothingIsCommittedPastTheTokenThatIsLast) {
+  for (int length = 1; length <= 5; ++length) {
+    Request request = hot_request(10, 30);
+    request.is_last = [left = length](Token) mutable { return --left == 0; };
+    const Completion completion = scheduler->generate(request);
+    EXPECT_EQ(completion.finish, Finish::kStop);
+    expect_continued(hot_request(10, 30), completion.tokens, 10 + length - 1);
+  }
 }
 
 TEST_P(Requests, BadOnesAreRefusedByName) {

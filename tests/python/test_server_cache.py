@@ -4,11 +4,13 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from talking import GREETER, HELLO, ask, chat, write_parrot
 
 SYSTEM = [{"role": "system", "content": "A secret. " * 40}]
+AS_JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture
@@ -88,7 +90,22 @@ def test_a_one_off_request_keeps_nothing(server, tmp_path, hint):
     assert not any(tmp_path.rglob("*.checkpoint"))
 
 
-def test_a_turn_after_a_stop_string_resumes_before_the_answer(server):
+def test_a_turn_after_a_stop_string_of_one_token_reads_only_what_is_new(server):
+    with server() as (_, url):
+        first = chat(url, stop=[" there"]).json
+        read = cached(url, [*HELLO, first["choices"][0]["message"], *HELLO])
+    assert read == first["usage"]["total_tokens"] - 1
+
+
+def test_a_prompt_that_goes_on_after_a_stop_string_reads_only_what_is_new(server):
+    with server() as (_, url):
+        complete = partial(ask, url, "/v1/completions")
+        first = complete({"prompt": "Hi\n", "stop": " me see"}).json
+        second = complete({"prompt": f"Hi\n{first['choices'][0]['text']} me see it"}).json
+    assert second["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
+
+
+def test_a_turn_after_a_longer_stop_string_resumes_before_the_answer(server):
     with server() as (_, url):
         first = chat(url, stop=["o th"]).json
         read = cached(url, [*HELLO, first["choices"][0]["message"], *HELLO])
@@ -96,13 +113,12 @@ def test_a_turn_after_a_stop_string_resumes_before_the_answer(server):
 
 
 def test_unloading_loses_no_conversation(server):
-    as_json = {"Content-Type": "application/json"}
     with server("--disk-cache-mib", "0") as (_, url):
         messages, read = converse(url)
         assert ask(url, "/unload", {}).status == 415
-        assert ask(url, "/unload", {}, as_json).json["loaded"] is False
+        assert ask(url, "/unload", {}, AS_JSON).json["loaded"] is False
         assert ask(url, "/v1/models").json["data"][0]["status"]["value"] == "unloaded"
-        assert ask(url, "/load", b"", as_json).json["loaded"] is True
+        assert ask(url, "/load", b"", AS_JSON).json["loaded"] is True
         assert cached(url, messages) == read
 
 
@@ -111,3 +127,57 @@ def test_an_idle_server_unloads_until_it_is_asked(server):
         messages, read = converse(url)
         eventually(lambda: not ask(url, "/health").json["loaded"])
         assert cached(url, messages) == read
+
+
+def test_a_lazy_server_loads_when_it_is_asked(server):
+    with server("--lazy") as (_, url):
+        assert not ask(url, "/health").json["loaded"]
+        assert chat(url).status == 200
+        assert ask(url, "/health").json["loaded"]
+
+
+def test_reserving_memory_unloads_if_need_be_and_loses_no_conversation(server):
+    with server("--disk-cache-mib", "0") as (_, url):
+        messages, read = converse(url)
+        assert ask(url, "/v1/vram", {"reserve_mib": 1}).status == 415
+        assert ask(url, "/v1/vram", {}, AS_JSON).json["error"]["param"] == "reserve_mib"
+        for mib, loaded in [(1, True), (1 << 30, False)]:
+            reply = ask(url, "/v1/vram", {"reserve_mib": mib}, AS_JSON).json
+            assert (reply["loaded"], reply["free_mib"] >= mib) == (loaded, loaded)
+        assert cached(url, messages) == read
+
+
+def slot(url, action, filename="chat.bin", number=0):
+    return ask(url, f"/slots/{number}?action={action}", {"filename": filename}, AS_JSON)
+
+
+def test_a_saved_slot_is_restored_after_a_restart(server, tmp_path):
+    options = "--disk-cache-mib", "0", "--slot-save-path", tmp_path / "slots"
+    with server(*options) as (_, url):
+        chat(url)
+        messages, read = converse(url)
+        saved = slot(url, "save").json
+    [file] = (tmp_path / "slots").iterdir()
+    assert (saved["n_saved"], saved["n_written"]) == (read, file.stat().st_size)
+    with server(*options, "--lazy") as (_, url):
+        assert slot(url, "restore").json["n_restored"] == read
+        assert cached(url, messages) == read
+
+
+def test_a_slot_that_cannot_be_saved_or_restored_says_why(server, tmp_path):
+    with server() as (_, url):
+        assert slot(url, "save").status == 501
+    (tmp_path / "notes.txt").write_text("Mine")
+    with server("--slot-save-path", tmp_path) as (_, url):
+        converse(url)
+        for answer, cause in [
+            *((slot(url, "save", name), "filename: ") for name in ("", "../a", "/a", ".a", "a\0")),
+            (slot(url, "save", "notes.txt"), "not a conversation"),
+            (slot(url, "restore", "absent"), "absent"),
+            (slot(url, "erase"), "save or restore"),
+            (slot(url, "save", number=1), "/slots/0"),
+        ]:
+            assert answer.status == 400
+            assert cause in answer.json["error"]["message"]
+        assert chat(url).status == 200
+    assert (tmp_path / "notes.txt").read_text() == "Mine"

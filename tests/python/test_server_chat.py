@@ -1,6 +1,8 @@
 """Chat Completions and Completions, through the real client and the real engine."""
 
 import json
+import math
+from dataclasses import replace
 from functools import partial
 
 import openai
@@ -141,6 +143,48 @@ def test_sampling_fields_take_effect(start, fields):
     assert text(temperature=2, top_k=1, presence_penalty=0) == text()
 
 
+def test_log_probabilities_are_those_of_the_answers_tokens(start):
+    url = start(replace(GREETER, margin=1))
+    create = partial(
+        client(url).chat.completions.create, model="any", messages=HELLO, temperature=0
+    )
+    assert create().choices[0].logprobs is None
+    entries = create(logprobs=True, top_logprobs=2).choices[0].logprobs.content
+    assert [entry.token for entry in entries] == ["Hello", " there", "!"]
+    for entry in entries[:2]:  # The parrot's token leads the end of its turn by the margin.
+        best, second = entry.top_logprobs
+        assert (bytes(best.bytes).decode(), best.logprob) == (entry.token, entry.logprob)
+        assert (second.token, best.logprob - second.logprob) == (
+            "<|im_end|>",
+            pytest.approx(1, 0.01),
+        )
+        assert 0.005 < math.exp(best.logprob) < 0.05
+
+    chunks = [c.choices[0].logprobs for c in create(logprobs=True, top_logprobs=2, stream=True)]
+    assert [entry for chunk in chunks if chunk for entry in chunk.content] == entries
+    stopped = create(logprobs=True, stop=" there!").choices[0].logprobs.content
+    assert [(entry.token, entry.top_logprobs) for entry in stopped] == [("Hello", [])]
+
+    fields = {"model": "any", "temperature": 0}
+    columns = (
+        client(url).completions.create(prompt="\n\n", logprobs=1, **fields).choices[0].logprobs
+    )
+    assert columns.top_logprobs == [{entry.token: entry.logprob} for entry in entries]
+    assert columns.text_offset == [0, 5, 11]
+    response = client(url).responses.create(input="Hi", top_logprobs=2, **fields)
+    listed = response.output[-1].content[0].logprobs
+    assert [entry.model_dump() for entry in listed] == [entry.model_dump() for entry in entries]
+
+
+def test_penalties_go_on_after_a_thinking_budget(start):
+    url = start(Script(thinking=["one", " two"], plain=["So", " two"], margin=1))
+    for penalty, whole in [(0, True), (2, False)]:
+        fields = {"temperature": 0, "thinking_budget": 2, "presence_penalty": penalty}
+        message = chat(url, max_tokens=80, **fields).json["choices"][0]["message"]
+        assert message["content"].startswith("So")
+        assert message["content"].startswith("So two") == whole
+
+
 def test_logit_bias_bans_a_token(greeter):
     [token] = ask(greeter, "/tokenize", {"content": " there"}).json["tokens"]
     assert said(complete(greeter, logit_bias={str(token): -100}))[1] == "Hello"
@@ -265,7 +309,7 @@ IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         ({"tools": [{"function": {"name": "f", "strict": 1}}]}, "tools[0].function.strict"),
         ({"tools": [SHELL], "tool_choice": "always"}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format.schema"),
-        ({"logprobs": True}, "logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ({"n": 2}, "n"),
         ({"mirostat": 2}, "mirostat"),
     ],

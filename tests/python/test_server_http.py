@@ -213,6 +213,19 @@ def test_a_waiting_stream_shows_signs_of_life(slow):
     wait_for_requests(slow, 0)
 
 
+def test_unloading_waits_for_a_request_only_if_told_to(slow):
+    def unload(query):
+        return ask(slow, f"/unload{query}", {}, {"Content-Type": "application/json"})
+
+    with ThreadPoolExecutor(1) as pool:
+        with begin(slow, stream=True) as connection:
+            assert any(b"onward" in line for line in connection.getresponse())
+            patient = pool.submit(unload, "?x=1&wait=20")
+            statuses = [unload(query).status for query in ("", "?wait=0.1", "?wait=nan")]
+            assert (statuses, patient.done()) == ([409, 409, 400], False)
+        assert patient.result().json["loaded"] is False
+
+
 def test_a_full_queue_is_a_429(slow):
     with ExitStack() as stack:
         for _ in range(256):

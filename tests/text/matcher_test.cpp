@@ -194,6 +194,15 @@ TEST_F(Masks, LeadToAnswersAndCallsThatTheSchemaAllows) {
   }
 }
 
+TEST_F(Masks, AreExactInAndAroundRunsOfAnAlphabet) {
+  for (const char* pattern : {"[a-z]{2,6}", "[a-z ]{30}", "[^b]{1,5}", "[^日]{3}",
+                              "[a-z]{1,3}[b-z]{2}", "(a[a-z]|[b-z][a-z]{3})", "[a-z]+-[a-zé]{2}"}) {
+    const Constraint constraint =
+        constrain(fmt::format(R"({{"type":"string","pattern":"^{}$"}})", pattern));
+    for (int trial = 0; trial < 20; ++trial) EXPECT_TRUE(Json::accept(walk(constraint)));
+  }
+}
+
 TEST_F(Masks, EndAtTheFirstDraftThatIsForbiddenOrStops) {
   const Constraint constraint = constrain(R"({"enum":[12,123]})");
   Matcher matcher(constraint, kStops);

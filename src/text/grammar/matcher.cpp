@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "text/grammar/token_index.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lode::grammar {
@@ -13,6 +12,9 @@ namespace {
 // start afresh when they pass these.
 constexpr size_t kKeptMasks = 128;
 constexpr size_t kKeptStateBytes = Automaton::kMaxBytes / 16;
+constexpr size_t kKeptAlphabets = 16;
+/// With fewer letters than this, the trie rules out nearly everything at once.
+constexpr size_t kWideAlphabet = 16;
 
 void insert(std::vector<State>& states, State state) {
   if (std::ranges::find(states, state) == states.end()) states.push_back(state);
@@ -70,7 +72,11 @@ std::shared_ptr<const TokenMask> Matcher::mask_of(State state) {
 
 const TokenMask& Matcher::plain_mask_of(State state) {
   state = automaton_.within(state, TokenIndex::kLongestPlain);
-  if (const std::optional<int> room = plain_room(state)) return tokens_.plain_up_to(*room);
+  const Alphabet alphabet = after_plain_character(state).taken;
+  if (alphabet.count() >= kWideAlphabet) {
+    if (const std::optional<int> room = plain_room(state, alphabet))
+      return plain_up_to(*room, alphabet);
+  }
   if (state != walked_state_) {
     walked_ = tokens_.plain_up_to(0);
     tokens_.plain().allow(automaton_, state, walked_);
@@ -79,32 +85,57 @@ const TokenMask& Matcher::plain_mask_of(State state) {
   return walked_;
 }
 
-/// The n for which a plain token may follow exactly if it has at most n characters, if there is
-/// one.
-std::optional<int> Matcher::plain_room(State state) {
+const TokenMask& Matcher::plain_up_to(int characters, const Alphabet& alphabet) {
+  if ((tokens_.plain_alphabet() & ~alphabet).none()) return tokens_.plain_up_to(characters);
+  if (!by_alphabet_.contains(alphabet)) {
+    if (by_alphabet_.size() == kKeptAlphabets) by_alphabet_.clear();
+    by_alphabet_[alphabet] = tokens_.plain_within(alphabet);
+  }
+  return by_alphabet_[alphabet][characters];
+}
+
+/// The n for which a plain token may follow exactly if it has at most n characters, all of them in
+/// `alphabet`, if there is one.
+std::optional<int> Matcher::plain_room(State state, const Alphabet& alphabet) {
   constexpr size_t kMostStates = 64;  // beyond which the trie is the quicker way
   std::vector<State> reached{state};
   for (int length = 0; length < TokenIndex::kLongestPlain; ++length) {
-    std::vector<State> further;
+    Step all;
     for (const State from : reached) {
-      for (const State to : after_plain_character(from)) insert(further, to);
+      const Step& step = after_plain_character(from);
+      all.taken |= step.taken;
+      all.refused |= step.refused;
+      for (const State to : step.reached) insert(all.reached, to);
     }
-    if (further == std::vector{kDead}) return length;
-    if (std::ranges::count(further, kDead) > 0 || further.size() > kMostStates) return std::nullopt;
-    if (further == reached) break;
-    reached = std::move(further);
+    if (all.taken.none()) return length;
+    if (all.taken != alphabet || (all.refused & alphabet).any() ||
+        all.reached.size() > kMostStates) {
+      return std::nullopt;
+    }
+    if (all.reached == reached) break;
+    reached = std::move(all.reached);
   }
   return TokenIndex::kLongestPlain;
 }
 
-const std::vector<State>& Matcher::after_plain_character(State state) {
+const Matcher::Step& Matcher::after_plain_character(State state) {
   if (const auto known = after_plain_.find(state); known != after_plain_.end()) {
     return known->second;
   }
-  std::vector<State> all;
+  Step step;
+  const auto note = [&](size_t letter, State to) {
+    (to == kDead ? step.refused : step.taken).set(letter);
+    if (to != kDead) insert(step.reached, to);
+  };
   std::vector<State> reached;
   std::vector<State> further;
   for (const std::vector<ByteRange>& spelling : tokens_.plain_characters()) {
+    const ByteRange lead = spelling.front();
+    if (spelling.size() == 1) {
+      for (uint8_t byte = lead.first; byte <= lead.last; ++byte)
+        note(byte, automaton_.next(state, byte));
+      continue;
+    }
     reached = {state};
     for (const auto [first, last] : spelling) {
       further.clear();
@@ -116,9 +147,9 @@ const std::vector<State>& Matcher::after_plain_character(State state) {
       }
       std::swap(reached, further);
     }
-    for (const State to : reached) insert(all, to);
+    for (const State to : reached) note(letter_of(lead.first), to);
   }
-  return after_plain_[state] = std::move(all);
+  return after_plain_[state] = std::move(step);
 }
 
 }  // namespace lode::grammar

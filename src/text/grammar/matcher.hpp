@@ -10,6 +10,7 @@
 #include "base/token_mask.hpp"
 #include "text/grammar/automaton.hpp"
 #include "text/grammar/constraint.hpp"
+#include "text/grammar/token_index.hpp"
 
 namespace lode::grammar {
 
@@ -29,18 +30,27 @@ class Matcher {
   bool exhausted() const { return automaton_.exhausted(); }
 
  private:
+  /// What one plain character does to a state.
+  struct Step {
+    Alphabet taken;    ///< Letters with a character that may follow
+    Alphabet refused;  ///< and with one that may not
+    std::vector<State> reached;
+  };
+
   void advance(std::string_view text);
   std::shared_ptr<const TokenMask> mask_of(State state);
   const TokenMask& plain_mask_of(State state);
-  std::optional<int> plain_room(State state);
-  const std::vector<State>& after_plain_character(State state);
+  std::optional<int> plain_room(State state, const Alphabet& alphabet);
+  const TokenMask& plain_up_to(int characters, const Alphabet& alphabet);
+  const Step& after_plain_character(State state);
 
   const TokenIndex& tokens_;
   std::span<const Token> stops_;
   Automaton automaton_;
   State state_;
   std::unordered_map<State, std::shared_ptr<const TokenMask>> masks_;
-  std::unordered_map<State, std::vector<State>> after_plain_;
+  std::unordered_map<State, Step> after_plain_;
+  std::unordered_map<Alphabet, std::vector<TokenMask>> by_alphabet_;  ///< TokenIndex::plain_within
   State walked_state_ = kDead;  ///< For which the plain tokens were last walked
   TokenMask walked_{0};
 };

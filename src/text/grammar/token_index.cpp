@@ -65,7 +65,7 @@ void TokenTrie::allow(Automaton& automaton, State state, TokenMask& mask) const 
 }
 
 TokenIndex::TokenIndex(const Tokenizer& tokenizer)
-    : tokenizer_(tokenizer), plain_masks_(kLongestPlain + 1, TokenMask(tokenizer.size())) {
+    : tokenizer_(tokenizer), by_length_(kLongestPlain + 1) {
   const CharacterSet characters = unescaped_characters() - CharacterSet::of(U"<");
   plain_characters_ = characters.utf8();
   std::vector<TokenTrie::Piece> plain;
@@ -75,12 +75,28 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
     if (bytes.empty() || tokenizer.kind(token) == TokenKind::kControl) continue;
     const std::optional<int> length = plain_length(bytes, characters);
     (length ? plain : others).push_back({bytes, token});
-    for (int most = length.value_or(kLongestPlain + 1); most <= kLongestPlain; ++most) {
-      plain_masks_[most].allow(token);
-    }
+    if (!length) continue;
+    Alphabet letters;
+    for (const char byte : bytes) letters.set(letter_of(byte));
+    by_length_[*length].push_back({letters, token});
+    plain_alphabet_ |= letters;
   }
+  plain_masks_ = plain_within(plain_alphabet_);
   plain_ = TokenTrie(std::move(plain));
   others_ = TokenTrie(std::move(others));
+}
+
+std::vector<TokenMask> TokenIndex::plain_within(const Alphabet& alphabet) const {
+  const Alphabet foreign = ~alphabet;
+  std::vector<TokenMask> masks;
+  TokenMask mask(tokenizer_.size());
+  for (const std::vector<PlainToken>& tokens : by_length_) {
+    for (const auto& [letters, token] : tokens) {
+      if ((letters & foreign).none()) mask.allow(token);
+    }
+    masks.push_back(mask);
+  }
+  return masks;
 }
 
 }  // namespace lode::grammar

@@ -1,0 +1,26 @@
+// One conversation in one file, which unlike the cache's own is the user's to keep.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace lode {
+
+class ConversationCache;
+
+struct ConversationFile {
+  int tokens = 0;
+  uint64_t bytes = 0;
+};
+
+// No scheduler may be using the cache during either of these.
+
+/// Writes the conversation that was used last. It replaces no other kind of file.
+ConversationFile save_conversation(ConversationCache& cache, const std::filesystem::path& path);
+
+/// Makes it the conversation that was used last. The cache is left alone unless the whole file is
+/// sound, is this model's and fits `context`.
+ConversationFile restore_conversation(ConversationCache& cache, const std::filesystem::path& path,
+                                      int context);
+
+}  // namespace lode
