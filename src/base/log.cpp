@@ -23,6 +23,12 @@ void emit(std::string_view text, std::string_view end) {
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
+std::string format_duration(double seconds) {
+  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
+  if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
+  return fmt::format("{:.1f} h", seconds / 3600);
+}
+
 }  // namespace
 
 void log_line(std::string_view text) { emit(text, "\n"); }
@@ -63,8 +69,8 @@ std::string Progress::describe(Clock::time_point now) const {
     return fmt::format("{}: {} in {:.1f} s", title_, amount(done_), seconds);
   }
   const double share = static_cast<double>(done_) / static_cast<double>(total_);
-  return fmt::format("{}: {:.0f}% of {}, {:.0f} s left", title_, 100 * share, amount(total_),
-                     seconds / share - seconds);
+  return fmt::format("{}: {:.0f}% of {}, {} left", title_, 100 * share, amount(total_),
+                     format_duration(seconds / share - seconds));
 }
 
 }  // namespace lode

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace lode {
 
@@ -19,6 +20,15 @@ std::string read_input() {
   std::ostringstream text;
   text << std::cin.rdbuf();
   return std::move(text).str();
+}
+
+bool confirm(std::string_view question) {
+  if (!input_is_terminal()) return false;
+  std::cerr << question << " [y/N] ";
+  std::string line;
+  std::getline(std::cin, line);
+  const std::string answer = lower_case(trimmed(line));
+  return answer == "y" || answer == "yes";
 }
 
 void write_output(std::string_view text) {

@@ -11,6 +11,10 @@ bool input_is_terminal();
 /// All of standard input, byte for byte.
 std::string read_input();
 
+/// Asks on standard error, and reads a line. Anything but a yes is a no, as is an input that is no
+/// terminal.
+bool confirm(std::string_view question);
+
 /// Writes to standard output at once, and throws if that fails.
 void write_output(std::string_view text);
 

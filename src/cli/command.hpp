@@ -104,5 +104,8 @@ Command bench_command();
 Command verify_command();
 Command inspect_command();
 Command convert_command();
+Command pull_command();
+Command list_command();
+Command rm_command();
 
 }  // namespace lode::cli

@@ -1,10 +1,10 @@
 #include "cli/config_file.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "base/file.hpp"
+#include "base/strings.hpp"
 
 namespace lode::cli {
 namespace {
@@ -14,11 +14,8 @@ using Json = nlohmann::json;
 /// "--max-context", "max_context" and "MAX-CONTEXT" are one name.
 std::string normalised(std::string name) {
   name.erase(0, name.find_first_not_of('-'));
-  for (char& letter : name) {
-    letter =
-        letter == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return name;
+  std::ranges::replace(name, '_', '-');
+  return lower_case(name);
 }
 
 const Option* find_option(const Command& command, const std::string& key) {

@@ -7,6 +7,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "base/strings.hpp"
 #include "base/terminal.hpp"
 #include "cli/config_file.hpp"
 #include "cli/reference_page.hpp"
@@ -49,6 +50,19 @@ class Declared {
 
   std::vector<std::pair<const Option*, const CLI::Option*>> entries_;
 };
+
+/// What the first word that CLI11 could not place may have been meant to be.
+std::string suggestion(const CLI::App& app) {
+  const std::vector<std::string> strays = app.remaining(/*recurse=*/true);
+  const auto called = app.get_subcommands();
+  std::vector<std::string> known;
+  if (called.empty()) {
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+  } else {
+    for (const CLI::Option* option : called[0]->get_options()) known.push_back(option->get_name());
+  }
+  return strays.empty() ? "" : did_you_mean(strays.front(), known);
+}
 
 void apply(std::span<const Argument> arguments) {
   for (const auto& [option, values] : arguments) {
@@ -114,7 +128,7 @@ const Command* parse_command_line(std::span<const Command> commands,
     return nullptr;
   } catch (const CLI::ParseError& error) {
     const auto called = app.get_subcommands();
-    fail<UsageError>("{}: see 'lode {}--help'", error.what(),
+    fail<UsageError>("{}.{} See 'lode {}--help'", error.what(), suggestion(app),
                      called.empty() ? "" : called[0]->get_name() + " ");
   }
   if (version->count() + reference->count() > 0) {

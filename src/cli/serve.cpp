@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "base/environment.hpp"
+#include "cli/model_choice.hpp"
 #include "cli/settings.hpp"
 #include "engine/engine.hpp"
 #include "hub/store.hpp"
@@ -29,7 +30,8 @@ struct Serve {
       cache.folder = user_folder("XDG_CACHE_HOME", ".cache");
     }
 
-    const std::filesystem::path path = model.path();
+    const std::filesystem::path path =
+        model.model.empty() ? default_model(model.engine) : model.path();
     Engine engine(path, model.engine);
     if (!lazy) engine.load();
     remember_model(path);
@@ -49,7 +51,8 @@ Command serve_command() {
   return {
       .name = "serve",
       .summary =
-          "Answer HTTP requests; without MODEL, with the last one served or else a small one",
+          "Answer HTTP requests; without MODEL, with the last one served or else the best for this "
+          "machine",
       .options = join(
           {{model_argument(self->model.model),
             option("--host", "ADDRESS",

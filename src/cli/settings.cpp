@@ -1,7 +1,7 @@
 #include "cli/settings.hpp"
 
+#include "cli/model_choice.hpp"
 #include "engine/repeat_index.hpp"
-#include "hub/store.hpp"
 #include "ops/batch.hpp"
 
 namespace lode::cli {
@@ -32,7 +32,7 @@ std::filesystem::path ModelSettings::path() const { return resolve_model(model);
 
 Option model_argument(std::string& target) {
   return option("MODEL", "MODEL",
-                "A GGUF file (any shard), a folder with one model, or a name from the catalogue",
+                "A GGUF file (any shard), a folder with one model, or a name as for `pull`",
                 target);
 }
 

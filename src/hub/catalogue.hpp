@@ -1,35 +1,37 @@
-// The models that Lode can fetch by name.
+// The models that Lode knows by a short name.
 #pragma once
 
 #include <span>
-#include <vector>
+#include <string_view>
 
-#include "formats/weight_type.hpp"
-#include "hub/download.hpp"
+#include "hub/release.hpp"
+#include "ops/shape.hpp"
 
 namespace lode {
 
 /// The name of a small model that runs on any machine.
 inline constexpr std::string_view kStarterModel = "smollm2-135m";
 
-/// A checkpoint that is converted after it has been downloaded.
-struct CatalogueEntry {
-  struct File {
-    std::string name;
-    std::string sha256;  // empty for a small file that its publisher may still edit
-  };
-
-  std::string name;
-  std::string repository;
-  std::vector<File> files;
-  uint64_t download_bytes = 0;
-  WeightType type = WeightType::Q8_0;
+/// Enough of a model to plan for it before it is downloaded.
+struct Outline {
+  Shape shape;
+  int trained_context = 0;
+  uint64_t expert_bytes = 0;  // the routed ones, with the draft layer's
+  uint64_t dense_bytes = 0;   // all other weights but the n-gram table
+  uint64_t token_bytes = 0;   // that decoding a token reads
 };
 
-std::span<const CatalogueEntry> catalogue();
+struct CatalogueEntry {
+  Release release;
+  Outline outline;
+  bool is_general = true;  // false for a specialist or a fine-tune, which is never the default
+};
 
-/// Downloads and converts a model. After a failure, the files that arrived whole are kept beside
-/// `out` for the next attempt.
-void pull(const CatalogueEntry& entry, const Hub& hub, const std::filesystem::path& out);
+/// The better a general model is, the earlier it comes.
+std::span<const CatalogueEntry> catalogue();
+std::vector<std::string> catalogue_names();
+
+/// Null if there is none of this name, in any case of letters.
+const CatalogueEntry* find_in_catalogue(std::string_view name);
 
 }  // namespace lode

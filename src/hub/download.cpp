@@ -1,127 +1,154 @@
 #include "hub/download.hpp"
 
-#include <curl/curl.h>
+#include <atomic>
+#include <thread>
 
-#include <array>
-#include <memory>
-#include <optional>
-
-#include "base/environment.hpp"
-#include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/log.hpp"
-#include "base/shared_library.hpp"
+#include "hub/part_file.hpp"
 
 namespace lode {
 namespace {
 
-constexpr long kStallSeconds = 60;
+constexpr size_t kConnections = 4;
+constexpr size_t kWriteBytes = 512 << 10;
 
-SharedLibrary open_curl() {
-  auto library = SharedLibrary::open("libcurl.so.4");
-  if (!library)
-    fail("downloading needs libcurl: install the package libcurl4, or name a GGUF file");
-  return *library;
-}
+/// Ends a request once another has failed.
+struct Stopped {};
 
-/// Loaded on first use: linking libcurl would pull some thirty libraries into every start.
-struct Curl {
-  SharedLibrary library = open_curl();
-  decltype(&curl_easy_init) init = library.function<decltype(curl_easy_init)>("curl_easy_init");
-  decltype(&curl_easy_cleanup) cleanup =
-      library.function<decltype(curl_easy_cleanup)>("curl_easy_cleanup");
-  decltype(&curl_easy_setopt) set =
-      library.function<decltype(curl_easy_setopt)>("curl_easy_setopt");
-  decltype(&curl_easy_getinfo) get =
-      library.function<decltype(curl_easy_getinfo)>("curl_easy_getinfo");
-  decltype(&curl_easy_perform) perform =
-      library.function<decltype(curl_easy_perform)>("curl_easy_perform");
-};
-
-/// One request, whose body goes to a file.
-class Transfer {
+class Download {
  public:
-  explicit Transfer(const std::filesystem::path& to) : file_(to), name_(to.filename()) {
-    if (!handle_) fail("libcurl could not start a transfer");
-    set(CURLOPT_USERAGENT, "lode");
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, 10L);
-    set(CURLOPT_FAILONERROR, 1L);
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kStallSeconds);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
-    set(CURLOPT_ERRORBUFFER, problem_.data());
-    set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
-    set(CURLOPT_WRITEDATA, this);
-  }
+  Download(const Hub& hub, const RemoteFile& file, PartFile& part, const std::string& title)
+      : hub_(hub),
+        file_(file),
+        part_(part),
+        path_(escape_url_path(
+            fmt::format("/{}/resolve/{}/{}", file.repository, file.revision, file.path))),
+        progress_(title, part.missing_bytes()) {}
 
-  void run(const std::string& url, const std::string& token) {
-    set(CURLOPT_URL, url.c_str());
-    if (!token.empty()) {  // libcurl drops credentials when a redirect changes host, port or scheme
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, token.c_str());
-    }
-    const CURLcode result = curl_.perform(handle_.get());
+  /// Returns the hash of what arrived.
+  std::string run() {
+    std::string hash;
+    std::vector<std::jthread> threads;
+    guarded([&] {
+      for (size_t i = 0; i < kConnections; ++i) {
+        threads.emplace_back([this, i] { guarded([&] { work(/*first=*/i == 0); }); });
+      }
+      hash = part_.hash(stop_.get_token());
+    });
+    threads.clear();
     if (failure_) std::rethrow_exception(failure_);
-    if (result != CURLE_OK) {
-      const auto status = get<long>(CURLINFO_RESPONSE_CODE);
-      fail("cannot download {}: {}. {}, or name a GGUF file that you have", url, problem_.data(),
-           status == 401 || status == 403 ? "Set HF_TOKEN to a token that may read it"
-                                          : "Check the connection, set HF_ENDPOINT to a mirror");
-    }
-    file_.commit();
+    return hash;
   }
 
  private:
-  void set(CURLoption option, auto value) { curl_.set(handle_.get(), option, value); }
+  enum class Ranges : uint8_t { kUnknown, kServed, kIgnored };
 
-  template <class T>
-  T get(CURLINFO what) const {
-    T value{};
-    curl_.get(handle_.get(), what, &value);
-    return value;
+  /// The first failure stops all threads.
+  void guarded(const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      if (stop_.request_stop()) failure_ = std::current_exception();
+    }
+    announce(Ranges::kIgnored);  // whoever still waits to hear has nothing to do
   }
 
-  /// No exception may pass through libcurl, so a failure is kept and the transfer is stopped.
-  static size_t receive(char* data, size_t /*one*/, size_t size, void* context) noexcept {
-    auto& self = *static_cast<Transfer*>(context);
-    try {
-      if (!self.progress_) {
-        const auto total = self.get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
-        self.progress_.emplace("Downloading " + self.name_, std::max<curl_off_t>(total, 0));
+  /// The first connection finds out whether the hub serves ranges, and the others wait to hear.
+  void work(bool first) {
+    Caller caller(hub_, file_.repository, stop_.get_token());
+    if (!first) {
+      ranges_.wait(Ranges::kUnknown);
+      if (ranges_ == Ranges::kIgnored) return;
+      caller.trust();
+    }
+    for (size_t piece = 0; (piece = next_piece_++) < part_.pieces();) {
+      while (part_.next_of(piece) < part_.end_of(piece)) {
+        if (stop_.stop_requested()) return;
+        request(caller, part_.next_of(piece), part_.end_of(piece));
       }
-      self.file_.append(std::as_bytes(std::span(data, size)));
-      self.progress_->advance(size);
-      return size;
-    } catch (...) {
-      self.failure_ = std::current_exception();
-      return 0;
     }
   }
 
-  Curl curl_;
-  AtomicFile file_;
-  std::string name_;
-  std::optional<Progress> progress_;
+  void announce(Ranges found) {
+    if (Ranges unknown = Ranges::kUnknown; ranges_.compare_exchange_strong(unknown, found)) {
+      ranges_.notify_all();
+    }
+  }
+
+  /// Narrows [at, end) to what the answer holds, which is the whole file if it ignores the range.
+  void locate(const HttpAnswer& head, uint64_t& at, uint64_t& end) {
+    if (head.status == 200 && ranges_ != Ranges::kServed) {
+      const std::string length = head.header("content-length");
+      if (!length.empty() && length != std::to_string(file_.bytes)) refuse();
+      at = 0;
+      end = file_.bytes;
+      return announce(Ranges::kIgnored);
+    }
+    const std::string range = head.header("content-range");
+    if (range != fmt::format("bytes {}-{}/{}", at, end - 1, file_.bytes)) refuse();
+    announce(Ranges::kServed);
+  }
+
+  void request(Caller& caller, uint64_t at, uint64_t end) {
+    std::string held;
+    const auto flush = [&] {
+      progress_.advance(part_.write(at, std::as_bytes(std::span(held))));
+      at += held.size();
+      held.clear();
+    };
+    bool located = false;
+    const auto take = [&](const HttpAnswer& head, std::string_view piece) {
+      if (stop_.stop_requested()) throw Stopped();
+      if (!std::exchange(located, true)) locate(head, at, end);
+      if (at + held.size() + piece.size() > end) refuse();
+      held += piece;
+      if (held.size() >= kWriteBytes) flush();
+    };
+    const HttpAnswer answer = caller.attempt(path_, fmt::format("{}-{}", at, end - 1), take);
+    flush();
+    if (answer.ok() && at != end) refuse();
+  }
+
+  [[noreturn]] void refuse() const {
+    reject(
+        "expected {} of {} to have {} bytes, but {} sends something else. Try again, or set "
+        "HF_ENDPOINT to another mirror",
+        file_.path, file_.repository, file_.bytes, hub_.endpoint);
+  }
+
+  const Hub& hub_;
+  const RemoteFile& file_;
+  PartFile& part_;
+  std::string path_;
+  Progress progress_;
+  std::atomic<size_t> next_piece_ = 0;
+  std::atomic<Ranges> ranges_ = Ranges::kUnknown;
+  std::stop_source stop_;
   std::exception_ptr failure_;
-  std::array<char, CURL_ERROR_SIZE> problem_{};
-  std::unique_ptr<CURL, decltype(Curl::cleanup)> handle_{curl_.init(), curl_.cleanup};
 };
 
 }  // namespace
 
-Hub Hub::from_environment() {
-  Hub hub{.token = environment_variable("HF_TOKEN").value_or("")};
-  hub.endpoint = environment_variable("HF_ENDPOINT").value_or(hub.endpoint);
-  while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
-  return hub;
-}
+std::filesystem::path part_path(const std::filesystem::path& to) { return to.string() + ".part"; }
 
-void Hub::download(const std::string& repository, const std::string& file,
-                   const std::filesystem::path& to) const {
-  Transfer(to).run(fmt::format("{}/{}/resolve/main/{}", endpoint, repository, file), token);
+void download(const Hub& hub, const RemoteFile& file, const std::filesystem::path& to,
+              const std::string& title) {
+  PartFile part(part_path(to), file.bytes, hub.piece_bytes);
+  std::string found;
+  try {
+    found = Download(hub, file, part, title).run();
+  } catch (...) {
+    if (part.missing_bytes() == part.size()) remove(part_path(to));
+    throw;
+  }
+  if (found != file.sha256) {
+    remove(part_path(to));  // or every later attempt would meet the same bytes
+    reject(
+        "{} from {}: expected the SHA-256 {}, found {}. Try again, or set HF_ENDPOINT to another "
+        "mirror",
+        file.path, hub.endpoint, file.sha256, found);
+  }
+  part.commit(to);
 }
 
 }  // namespace lode

@@ -1,21 +1,19 @@
-// Fetches files from a Hugging Face hub, through libcurl.
 #pragma once
 
 #include <filesystem>
-#include <string>
+
+#include "hub/client.hpp"
+#include "hub/release.hpp"
 
 namespace lode {
 
-struct Hub {
-  std::string endpoint = "https://huggingface.co";
-  std::string token;  // goes to the endpoint's host alone, never along a redirect to another
+/// Where `download` keeps what has arrived of a file.
+std::filesystem::path part_path(const std::filesystem::path& to);
 
-  /// With HF_ENDPOINT and HF_TOKEN, where they are set.
-  static Hub from_environment();
-
-  /// Fetches a file from the main branch of `repository`. It appears at `to` whole, or not at all.
-  void download(const std::string& repository, const std::string& file,
-                const std::filesystem::path& to) const;
-};
+/// Fetches a file over several connections, showing progress under `title`. It appears at `to`
+/// whole and with the right hash, or not at all. After a failure or a kill, the next call goes on
+/// from where this one stopped.
+void download(const Hub& hub, const RemoteFile& file, const std::filesystem::path& to,
+              const std::string& title);
 
 }  // namespace lode

@@ -71,6 +71,8 @@ class Cli : public testing::Test {
 TEST(Usage, AWrongCallExitsWith2) {
   expect_failure(lode({}), 2, "subcommand");
   expect_failure(lode({"fly"}), 2, "fly");
+  expect_failure(lode({"srve"}), 2, "Did you mean serve?");
+  expect_failure(lode({"serve", "--prot", "1"}), 2, "Did you mean --port?");
   expect_failure(lode({"run"}), 2, "MODEL is missing");
   expect_failure(lode({"logits", "m.gguf", "--tokens", "t"}), 2, "--out is missing");
   expect_failure(lode({"run", "m.gguf", "--frobnicate"}), 2, "--frobnicate");

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from talking import GREETER, caller, serve_parrot
+from terminal import Cli
 
 ROOT = Path(__file__).resolve().parents[2]
 START_SECONDS = 60
@@ -23,7 +24,7 @@ def pytest_addoption(parser):
 def private_home(tmp_path_factory):
     """Keeps every test away from the user's own models and settings."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"):
+        for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "HF_HUB_CACHE"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name)))
         for name in ("LODE_API_KEY", "STRATA_API_KEY", "HF_TOKEN"):
             patch.delenv(name, raising=False)
@@ -34,6 +35,11 @@ def private_home(tmp_path_factory):
 def lode(pytestconfig):
     """The path of the program."""
     return pytestconfig.getoption("build").resolve() / "lode"
+
+
+@pytest.fixture(scope="session")
+def cli(lode):
+    return Cli(lode)
 
 
 @pytest.fixture(scope="session")
