@@ -107,5 +107,6 @@ Command convert_command();
 Command pull_command();
 Command list_command();
 Command rm_command();
+Command connect_command();
 
 }  // namespace lode::cli

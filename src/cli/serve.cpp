@@ -1,8 +1,8 @@
-#include <cstdlib>
 #include <memory>
 
 #include "base/environment.hpp"
 #include "cli/model_choice.hpp"
+#include "cli/remote.hpp"
 #include "cli/settings.hpp"
 #include "engine/engine.hpp"
 #include "hub/store.hpp"
@@ -19,10 +19,7 @@ struct Serve {
   bool lazy = false;
 
   void run() {
-    for (const char* variable : {"LODE_API_KEY", "STRATA_API_KEY"}) {
-      const char* key = std::getenv(variable);
-      if (server.api_keys.empty() && key != nullptr && *key != '\0') server.api_keys = {key};
-    }
+    take_key_from_environment(server);
     check_server_options(server);
 
     CacheOptions& cache = model.engine.cache;
