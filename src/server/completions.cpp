@@ -13,13 +13,11 @@ namespace {
 
 /// Text or ids, either of them alone or as the only one of a batch.
 std::vector<Token> read_prompt(const Engine& engine, const Field& prompt) {
-  if (prompt.is_text()) return engine.tokenizer().encode(prompt.text());
-  const std::vector<Field> items = prompt.items();
-  if (items.empty() || (!items[0].is_text() && !items[0].is_list())) {
-    return read_tokens(engine, items);
-  }
-  if (items.size() > 1) prompt.unsupported("several prompts at once", "send a request for each");
-  return read_prompt(engine, items[0]);
+  if (prompt.is_text()) return encode_prompt(engine, MarkedText(prompt.text()));
+  const Field first = prompt.item(0);
+  if (!first.is_text() && !first.is_list()) return read_tokens(engine, prompt);
+  if (prompt.item(1)) prompt.unsupported("several prompts at once", "send a request for each");
+  return read_prompt(engine, first);
 }
 
 class CompletionWriter : public ChoiceWriter {
@@ -90,8 +88,7 @@ void post_tokenize(const Exchange& exchange) {
 void post_detokenize(const Exchange& exchange) {
   const Field tokens = exchange.body["tokens"];
   if (!tokens) tokens.mismatch("a list of token ids");
-  const std::string text =
-      exchange.engine.tokenizer().decode(read_tokens(exchange.engine, tokens.items()));
+  const std::string text = exchange.engine.tokenizer().decode(read_tokens(exchange.engine, tokens));
   exchange.send({{"content", text}, {"prompt", text}});
 }
 

@@ -32,13 +32,32 @@ Field Field::any_of(std::initializer_list<std::string_view> keys) const {
   return (*this)[*keys.begin()];
 }
 
+/// Of a list.
+size_t Field::size() const {
+  if (json_ && !is_list()) mismatch("a list");
+  return json_ ? json_->size() : 0;
+}
+
+Field Field::item(size_t index) const {
+  return {index < size() ? &(*json_)[index] : nullptr, fmt::format("{}[{}]", path_, index)};
+}
+
 std::vector<Field> Field::items() const {
   std::vector<Field> items;
-  if (!json_) return items;
-  if (!is_list()) mismatch("a list");
-  for (const Json& item : *json_)
-    items.push_back({&item, fmt::format("{}[{}]", path_, items.size())});
+  items.reserve(size());
+  while (items.size() < size()) items.push_back(item(items.size()));
   return items;
+}
+
+std::vector<int32_t> Field::integers(int32_t low, int32_t high) const {
+  std::vector<int32_t> values(size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Json& value = (*json_)[i];
+    const double real = value.is_number_integer() ? value.get<double>() : NAN;
+    values[i] = real >= low && real <= high ? static_cast<int32_t>(real)
+                                            : static_cast<int32_t>(item(i).integer(low, high));
+  }
+  return values;
 }
 
 std::vector<std::pair<std::string, Field>> Field::members() const {

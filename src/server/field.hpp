@@ -30,8 +30,12 @@ class Field {
   Field operator[](std::string_view key) const;
   /// The first of these members that is present.
   Field any_of(std::initializer_list<std::string_view> keys) const;
-  /// Empty if absent.
+  /// Absent beyond the end of the list.
+  Field item(size_t index) const;
+  // These are empty if the field is absent.
   std::vector<Field> items() const;
+  /// The `integer` of each item. Far quicker than by `items`, which names each.
+  std::vector<int32_t> integers(int32_t low, int32_t high) const;
   std::vector<std::pair<std::string, Field>> members() const;
 
   const std::string& text() const;
@@ -50,6 +54,8 @@ class Field {
 
  private:
   Field(const Json* json, std::string path);
+
+  size_t size() const;
 
   const Json* json_;
   std::string path_;

@@ -32,6 +32,7 @@ using std::chrono::seconds;
 constexpr seconds kPatience{120};  // For a client to send a request, or to take what it is sent
 constexpr seconds kHeartbeat{3};
 constexpr seconds kLinger{2};
+constexpr size_t kReadBytes = 64 << 10;  // Beast reads what its buffer has room for, or else 512
 
 auto into(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
 
@@ -119,6 +120,7 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
       co_await flush();
       close_after(kPatience);
     }
+    input_.reserve(kReadBytes);
     co_await http::async_read(socket_, input_, parser, into(error));
     deadline_.cancel();
     request_.body = std::move(parser.get().body());

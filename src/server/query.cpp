@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "engine/engine.hpp"
 #include "server/errors.hpp"
@@ -117,19 +118,21 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
+/// Claude Code, Codex, OpenCode and Cline each recognise some part of this wording.
+[[noreturn]] void refuse_overflow(size_t tokens, int context) {
+  throw HttpError(400,
+                  fmt::format("prompt is too long: {0} tokens > {1} maximum (the request exceeds "
+                              "the context window; maximum context length is {1} tokens): "
+                              "shorten it, or raise --max-context if the model reads more",
+                              tokens, context),
+                  "context_length_exceeded");
+}
+
 Query read_query(const Engine& engine, const Field& body, std::vector<Token> prompt,
                  bool thinking) {
   for (const auto& [name, neutral] : kUnsupported) body[name].forbid(neutral);
   const int context = engine.context_size();
-  if (std::ssize(prompt) > context) {
-    // Claude Code, Codex, OpenCode and Cline each recognise some part of this wording.
-    throw HttpError(400,
-                    fmt::format("prompt is too long: {0} tokens > {1} maximum (the request exceeds "
-                                "the context window; maximum context length is {1} tokens): "
-                                "shorten it, or raise --max-context if the model reads more",
-                                prompt.size(), context),
-                    "context_length_exceeded");
-  }
+  if (std::ssize(prompt) > context) refuse_overflow(prompt.size(), context);
 
   Query query;
   Request& request = query.request;
@@ -141,7 +144,7 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
   if (limit && limit.integer(-1, INT64_MAX) > 0) {
     request.max_tokens = std::min<int64_t>(request.max_tokens, limit.integer(1, INT64_MAX));
   }
-  request.stop_tokens = read_tokens(engine, body["stop_token_ids"].items());
+  request.stop_tokens = read_tokens(engine, body["stop_token_ids"]);
   if (!body["ignore_eos"].flag_or(false)) {
     std::ranges::copy(engine.stop_tokens(), std::back_inserter(request.stop_tokens));
   }
@@ -189,9 +192,24 @@ Prompt render_prompt(const Engine& engine, const Conversation& conversation) {
   return prompt;
 }
 
+std::vector<Token> encode_prompt(const Engine& engine, const MarkedText& text) {
+  constexpr size_t kSliceBytes = 64 << 10;
+  constexpr size_t kBytesPerToken = 8;  // which hardly any text that fits exceeds
+  const size_t context = engine.context_size();
+  if (text.size() > std::max(kSliceBytes, kBytesPerToken * context)) {
+    // A cut adds a few tokens to the hundreds in a slice, so twice the context leaves no doubt.
+    for (size_t end = 0, tokens = 0; end < text.size();) {
+      const size_t begin = std::exchange(end, std::min(end + kSliceBytes, text.size()));
+      tokens += engine.tokenizer().encode(text.slice(begin, end)).size();
+      if (tokens > 2 * context) refuse_overflow(tokens * text.size() / end, engine.context_size());
+    }
+  }
+  return engine.tokenizer().encode(text);
+}
+
 Query make_query(const Engine& engine, const Field& body, const Conversation& conversation) {
   const Prompt prompt = render_prompt(engine, conversation);
-  Query query = read_query(engine, body, engine.tokenizer().encode(prompt.text), prompt.thinking);
+  Query query = read_query(engine, body, encode_prompt(engine, prompt.text), prompt.thinking);
   query.format.thinking = prompt.thinking;
   const int budget = read_thinking_budget(body, query.request.max_tokens);
   if (prompt.thinking) query.thinking_budget = budget;
@@ -229,11 +247,8 @@ Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token>
   return query;
 }
 
-std::vector<Token> read_tokens(const Engine& engine, const std::vector<Field>& ids) {
-  std::vector<Token> tokens;
-  tokens.reserve(ids.size());
-  for (const Field& id : ids) tokens.push_back(read_token(engine, id));
-  return tokens;
+std::vector<Token> read_tokens(const Engine& engine, const Field& list) {
+  return list.integers(0, engine.tokenizer().size() - 1);
 }
 
 std::optional<int> read_alternatives(const Field& count, bool wanted) {

@@ -41,12 +41,15 @@ struct Conversation {
 
 Prompt render_prompt(const Engine& engine, const Conversation& conversation);
 
+/// Refuses a text that is far too long for the context without encoding all of it.
+std::vector<Token> encode_prompt(const Engine& engine, const MarkedText& text);
+
 // These read the sampling, limits and stops of `body`, and refuse the fields that Lode would have
 // to ignore. A prompt that does not fit is the 400 that makes agents compact their history.
 Query make_query(const Engine& engine, const Field& body, const Conversation& conversation);
 Query make_raw_query(const Engine& engine, const Field& body, std::vector<Token> prompt);
 
-std::vector<Token> read_tokens(const Engine& engine, const std::vector<Field>& ids);
+std::vector<Token> read_tokens(const Engine& engine, const Field& list);
 
 /// For Request::alternatives. A `count` above 0 asks for odds even where they are not `wanted`.
 std::optional<int> read_alternatives(const Field& count, bool wanted);

@@ -259,6 +259,17 @@ def test_overflow_is_the_error_that_agents_know(greeter, stream):
     assert e.value.code == "context_length_exceeded"
 
 
+def test_a_vast_prompt_is_measured_by_its_start(greeter, start):
+    message = ask(greeter, "/v1/completions", {"prompt": "x" * 2_000_000 + " there" * 500_000})
+    assert "too long: 5000000 tokens" in message.json["error"]["message"]
+    word = " " + "y" * 40
+    fits = {"prompt": word * 2000, "max_tokens": 1}
+    assert (
+        ask(start(Script(plain=[word])), "/v1/completions", fits).json["usage"]["prompt_tokens"]
+        == 2000
+    )
+
+
 def test_a_failure_in_the_engine_ends_only_its_request(start):
     url = start(Script(thinking=["a", "b"], plain="Fine.", poison="b"))
     assert chat(url).status == 500
