@@ -16,7 +16,7 @@ namespace lode {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{4} << 20;
-constexpr size_t kRamBlocks = 96;  // several times a desktop processor's cache
+constexpr size_t kRamBlocks = 64;  // over twice the largest cache of a desktop processor
 constexpr int kRamPasses = 3;
 constexpr size_t kLeastDiskBytes = size_t{32} << 20;
 constexpr size_t kMostDiskBytes = size_t{512} << 20;

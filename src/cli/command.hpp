@@ -108,5 +108,7 @@ Command pull_command();
 Command list_command();
 Command rm_command();
 Command connect_command();
+Command plan_command();
+Command doctor_command();
 
 }  // namespace lode::cli

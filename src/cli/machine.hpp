@@ -17,6 +17,7 @@ class Machine {
   explicit Machine(const EngineOptions& options);
 
   std::span<const Host> hosts() const { return hosts_; }
+  Device& fastest() const { return *devices_.front(); }
   /// Why there is no card among them, unless there is one or none was wanted.
   const std::string& card_problem() const { return card_problem_; }
 

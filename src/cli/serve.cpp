@@ -11,8 +11,6 @@
 namespace lode::cli {
 namespace {
 
-constexpr int kMostMib = 1 << 30;
-
 struct Serve {
   ModelSettings model;
   ServerOptions server;
@@ -43,8 +41,6 @@ Command serve_command() {
   const auto self = std::make_shared<Serve>();
   ServerOptions& server = self->server;
   EngineOptions& engine = self->model.engine;
-  engine.parallel = 0;
-  engine.cache.ram_mib.reset();
   return {
       .name = "serve",
       .summary =
@@ -66,9 +62,6 @@ Command serve_command() {
                    server.cors_origins),
             option("--alias", "NAME", "The model's name for clients (default: its own)",
                    server.model_name),
-            parallel_option("Requests that are decoded together; others wait (default: up to 8, as "
-                            "memory allows)",
-                            engine.parallel),
             number("--idle-unload", "S",
                    "Free the device after S seconds without a request; the next one loads the "
                    "model again (default: never)",
@@ -83,11 +76,8 @@ Command serve_command() {
                 engine.cache.folder),
             number("--disk-cache-mib", "N",
                    "Disk space for conversations; 0 saves none (default: 32768)",
-                   engine.cache.disk_mib, 0, kMostMib),
-            number("--conversation-cache-mib", "N",
-                   "RAM for conversations; 0 turns the whole cache off (default: half of the spare "
-                   "RAM, up to 8192)",
-                   engine.cache.ram_mib, 0, kMostMib)},
+                   engine.cache.disk_mib, 0, kMostMib)},
+           serving_options(engine),
            engine_options(engine)}),
       .run = [self] { self->run(); }};
 }

@@ -82,6 +82,18 @@ Option parallel_option(std::string help, int& target) {
   return number("--parallel", "N", std::move(help), target, 1, kMaxStreams);
 }
 
+std::vector<Option> serving_options(EngineOptions& target) {
+  target.parallel = 0;
+  target.cache.ram_mib.reset();
+  return {parallel_option("Requests that are decoded together; others wait (default: up to 8, as "
+                          "memory allows)",
+                          target.parallel),
+          number("--conversation-cache-mib", "N",
+                 "RAM for conversations; 0 turns the whole cache off (default: half of the spare "
+                 "RAM, up to 8192)",
+                 target.cache.ram_mib, 0, kMostMib)};
+}
+
 Option window_option(int& target) {
   return number("--window", "N",
                 "Feed N tokens at a time through the decode path (default: the prompt path)",

@@ -9,6 +9,8 @@
 
 namespace lode::cli {
 
+inline constexpr int kMostMib = 1 << 30;
+
 struct ModelSettings {
   std::string model;
   EngineOptions engine;
@@ -22,6 +24,8 @@ Option model_argument(std::string& target);
 std::vector<Option> engine_options(EngineOptions& target);
 /// Those, and MODEL as a required argument.
 std::vector<Option> model_options(ModelSettings& target);
+/// Sets what a server leaves to the plan, and returns the options that say otherwise.
+std::vector<Option> serving_options(EngineOptions& target);
 Option parallel_option(std::string help, int& target);
 /// `--window`, which sends a text through the decode path.
 Option window_option(int& target);

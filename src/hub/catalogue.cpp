@@ -105,7 +105,7 @@ std::vector<RemoteFile> gsq(const Repository& repository, const std::string& qua
 CatalogueEntry without_draft(const Release& release, uint64_t expert_bytes, uint64_t token_mb) {
   return {release,
           {kFlashNextShape, kQwenContext, expert_bytes,
-           release.bytes() - kTable.bytes - expert_bytes, token_mb * kMegabyte}};
+           release.bytes() - kTable.bytes - expert_bytes, token_mb * kMegabyte, kTable.bytes}};
 }
 
 CatalogueEntry flash_next(std::string name, std::vector<RemoteFile> files, uint64_t expert_bytes,

@@ -19,6 +19,7 @@ struct Outline {
   uint64_t expert_bytes = 0;  // the routed ones, with the draft layer's
   uint64_t dense_bytes = 0;   // all other weights but the n-gram table
   uint64_t token_bytes = 0;   // that decoding a token reads
+  uint64_t table_bytes = 0;
 };
 
 struct CatalogueEntry {
