@@ -41,4 +41,5 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # libcurl is loaded for the first download, so dpkg-shlibdeps does not see it.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4 | libcurl4t64, ca-certificates")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libedit2)  # for the chat in the terminal
 include(CPack)

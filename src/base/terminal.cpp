@@ -16,6 +16,8 @@ namespace lode {
 
 bool input_is_terminal() { return isatty(STDIN_FILENO) != 0; }
 
+bool output_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
+
 std::string read_input() {
   std::ostringstream text;
   text << std::cin.rdbuf();

@@ -7,6 +7,7 @@
 namespace lode {
 
 bool input_is_terminal();
+bool output_is_terminal();
 
 /// All of standard input, byte for byte.
 std::string read_input();

@@ -37,7 +37,8 @@ struct Option {
   std::function<void(const std::string&)> set;
   bool is_required = false;
   bool is_repeatable = false;
-  std::string group{};  // names a set of options that several commands share
+  bool is_hidden = false;  // from the help, the reference page and completion
+  std::string group{};     // names a set of options that several commands share
 
   Option required() &&;
   bool is_positional() const { return !name.starts_with('-'); }
@@ -110,5 +111,7 @@ Command rm_command();
 Command connect_command();
 Command plan_command();
 Command doctor_command();
+Command monitor_command();
+Command completion_command();
 
 }  // namespace lode::cli

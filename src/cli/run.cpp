@@ -1,7 +1,9 @@
 #include <iostream>
 #include <memory>
 
+#include "base/line_editor.hpp"
 #include "base/log.hpp"
+#include "base/strings.hpp"
 #include "base/terminal.hpp"
 #include "cli/settings.hpp"
 #include "cli/token_ids.hpp"
@@ -31,12 +33,12 @@ class ReplyPrinter {
   void print(const std::vector<Delta>& deltas) {
     for (const Delta& delta : deltas) {
       if (delta.kind == Delta::Kind::kThinking) {
-        std::cerr << delta.text;
+        std::cerr << printable(delta.text);
         reply_.reasoning += delta.text;
         continue;
       }
       if (reply_.content.empty() && !reply_.reasoning.empty()) std::cerr << "\n\n";
-      write_output(delta.text);
+      write_output(output_is_terminal() ? printable(delta.text) : delta.text);
       reply_.content += delta.text;
     }
   }
@@ -58,6 +60,7 @@ void log_speed(const Completion& completion) {
     line += fmt::format("; {} of {} drafts accepted", timings.drafts_accepted, timings.drafted);
   }
   if (completion.finish == Finish::kLength) line += "; stopped at the limit";
+  if (completion.finish == Finish::kCancelled) line += "; interrupted";
   log_line(line);
 }
 
@@ -92,18 +95,25 @@ struct Run {
     }
   }
 
-  void converse(Engine& engine, Chat chat) const {
+  void converse(Engine& engine, const Chat& start) const {
     engine.load();
-    log_line("Type a message and press Enter. Ctrl-D ends the chat.");
-    for (std::string line; std::cerr << "\n> " && std::getline(std::cin, line);) {
-      if (line.empty()) continue;
+    log_line("Ctrl-C stops an answer, /clear starts a new chat, and Ctrl-D or /quit ends it.");
+    const Interruptions interruptions;
+    LineEditor editor;
+    Chat chat = start;
+    while (true) {
+      std::cerr << '\n';
+      const std::string message = editor.read().value_or("/quit");
+      const std::string_view command = trimmed(message);
+      if (command == "/quit") return;
+      if (command == "/clear") chat = start;
+      if (command == "/clear" || command.empty()) continue;
       try {
-        chat = answer(engine, chat, line);
+        chat = answer(engine, chat, message);
       } catch (const InputError& error) {
         log_warning("{}", error.what());
       }
     }
-    std::cerr << '\n';
   }
 
   /// Returns the chat with the question and its answer.
@@ -131,7 +141,7 @@ struct Run {
     listener.on_progress = [&](const PromptProgress& now) {
       progress->advance(now.processed - std::exchange(processed, now.processed));
       if (now.processed == now.total) progress.reset();
-      return true;
+      return !Interruptions::take();
     };
     listener.on_token = [&, separator = ""](Token token) mutable {
       if (print_ids) {
@@ -139,9 +149,10 @@ struct Run {
       } else {
         printer.push(engine.tokenizer().piece(token));
       }
-      return true;
+      return !Interruptions::take();
     };
     const Completion completion = engine.generate(request, listener);
+    progress.reset();
     Message reply = printer.finish();
     log_speed(completion);
     return reply;
