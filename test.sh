@@ -3,6 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/tools/setup.sh"
 
+prepare_cards
 configure "$@"
 compile all
 python_environment "$build/venv" "$root/tests/python/requirements.txt"

@@ -1,9 +1,11 @@
-# The steps that run.sh, test.sh and .ci/run share. They write only to standard error and never
-# read standard input, which both belong to lode.
+# The steps that run.sh, test.sh and .ci/run share. They write only to standard error, and read
+# standard input only if it is a terminal: otherwise both belong to lode.
 # shellcheck shell=bash
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
+toolkit=$build/cuda
+oldest_card=80
 PATH=$PATH:/usr/local/cuda/bin
 
 say() { echo "$*" >&2; }
@@ -36,21 +38,77 @@ cards() {
     sed -n 's/^\([0-9]*\)\.\([0-9]\)$/\1\2/p' | sort -u || true
 }
 
+# Puts the compiler that prepare_cards installed, if it did, before any other.
+use_own_toolkit() {
+  local bin
+  for bin in "$toolkit"/lib/python3*/site-packages/nvidia/cu13/bin; do
+    if [[ -f $toolkit/requirements.txt && -x $bin/nvcc ]]; then PATH=$bin:$PATH; fi
+  done
+}
+use_own_toolkit
+
+# can_build CAPABILITY. The kernels are C++20, which nvcc knows from version 12 on.
+can_build() {
+  (($1 >= oldest_card)) && have nvcc && [[ $(nvcc --version) =~ release\ ([0-9]+) ]] &&
+    ((BASH_REMATCH[1] >= 12)) && grep -qx "compute_$1" <<<"$(nvcc --list-gpu-arch)"
+}
+
 # Prints those of the cards for which kernels can be built, such as 86;90.
 cuda_archs() {
   local card archs=
   for card in $(cards); do
-    if ! have nvcc; then
-      say "Found an NVIDIA card but no CUDA toolkit, so Lode will run on the CPU."
-      say "To use the card, install the toolkit, put nvcc on the PATH and run this again."
-      break
-    elif ! grep -qx "compute_$card" <<<"$(nvcc --list-gpu-arch)"; then
-      say "This CUDA toolkit cannot build for compute capability $card, so that card stays unused."
-    else
-      archs+=${archs:+;}$card
-    fi
+    if can_build "$card"; then archs+=${archs:+;}$card; fi
   done
   echo "$archs"
+}
+
+# Asks once, and only at a terminal. Without a yes it fails, and says what else to do.
+wants_toolkit() {
+  local driver answer declined=$build/toolkit-declined
+  driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader </dev/null)
+  if ((${driver%%.*} < 580)); then
+    say "Install a CUDA 12 toolkit that knows the card, and put nvcc on the PATH. Or update the driver"
+    say "from ${driver%%.*} to 580 or later, and ./run.sh will offer to install a compiler."
+  elif [[ -f $declined ]]; then
+    say "To be asked about installing one again, delete $declined."
+  elif [[ ! -t 0 ]]; then
+    say "Run ./run.sh at a terminal to have one installed, or put your own nvcc on the PATH."
+  else
+    read -rp "Install NVIDIA's CUDA compiler (300 MB, under NVIDIA's licence) in $toolkit? [Y/n] " answer || answer=no
+    if [[ ${answer,,} =~ ^(y|yes|)$ ]]; then return; fi
+    mkdir -p "$build" && touch "$declined"
+  fi
+  return 1
+}
+
+# Sees to it that every NVIDIA card gets kernels, or that the user hears why not.
+prepare_cards() {
+  local card
+  if [[ -z $(cards) ]] && has_nvidia_display; then
+    say "warning: an NVIDIA card is plugged in, but nvidia-smi does not show it, so Lode will run on"
+    say "the CPU. Install the driver, restart, and run this again."
+  fi
+  for card in $(cards); do
+    if can_build "$card"; then continue; fi
+    if ((card >= oldest_card)); then
+      say "Found an NVIDIA card of compute capability $card, but no CUDA toolkit that builds for it."
+      if wants_toolkit; then
+        python_environment "$toolkit" "$root/tools/cuda-compiler.txt"
+        use_own_toolkit
+      fi
+    else
+      say "Found an NVIDIA card of compute capability $card, and Lode needs $oldest_card or more."
+    fi
+    can_build "$card" || say "warning: that card stays unused. Without another, Lode runs on the CPU."
+  done
+}
+
+has_nvidia_display() {
+  local device
+  for device in /sys/bus/pci/devices/*; do
+    if grep -qsx 0x10de "$device/vendor" && grep -qs ^0x03 "$device/class"; then return; fi
+  done
+  return 1
 }
 
 # configure [CMAKE_OPTION...] prepares build/, unless nothing has changed since the last time.
@@ -58,6 +116,7 @@ configure() {
   local packages options stamp=$build/configured-with
   mapfile -t packages < <(grep -v '^#' "$root/packages.txt")
   options=("-DLODE_CUDA_ARCHS=$(cuda_archs)" "$@")
+  if have nvcc; then options+=("-DLODE_NVCC=$(command -v nvcc)"); fi
   if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   local wanted="$root ${packages[*]} ${options[*]}"
   if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then return; fi
