@@ -5,11 +5,10 @@
 
 #include "base/file.hpp"
 #include "base/strings.hpp"
+#include "cli/strata_config.hpp"
 
 namespace lode::cli {
 namespace {
-
-using Json = nlohmann::json;
 
 /// "--max-context", "max_context" and "MAX-CONTEXT" are one name.
 std::string normalised(std::string name) {
@@ -31,22 +30,21 @@ std::string as_text(const Json& scalar) {
   return scalar.is_string() ? scalar.get<std::string>() : scalar.dump();
 }
 
-Json parse(const std::filesystem::path& path) {
-  try {
-    return Json::parse(read_file(path));
-  } catch (const Json::exception& error) {
-    reject("{} is not valid JSON: {}", path.string(), error.what());
-  }
-}
-
 }  // namespace
 
 std::vector<Argument> read_config_file(const std::filesystem::path& path, const Command& command,
                                        std::span<const Command> all) {
-  const Json config = parse(path);
+  Json config = parse_json(read_file(path), path.string());
   if (!config.is_object()) {
     reject(R"({} should hold an object such as {{"max-context": "64k"}}, but holds a JSON {})",
            path.string(), config.type_name());
+  }
+  if (is_strata_config(config)) {
+    // It is a server's file, so only the server's options may be skipped without a word.
+    const Command& server = *std::ranges::find(all, "serve", &Command::name);
+    config = translate_strata_config(config, path, [&](const std::string& key) {
+      return find_option(command, key) != nullptr || find_option(server, key) != nullptr;
+    });
   }
 
   std::vector<Argument> arguments;

@@ -11,7 +11,8 @@ std::string verdict(const CatalogueEntry& entry, std::span<const Host> hosts) {
   for (const Host& host : hosts) {
     const Fit fit = fit_of(entry.outline, host);
     if (fit == Fit::kTooLarge) continue;
-    return fmt::format("{}{}{}", is_card(*host.device) ? "GPU" : "CPU",
+    const char* place = is_card(*host.device) ? "GPU" : "CPU";
+    return fmt::format("{}{}{}", &host == hosts.data() ? place : "with --device cpu",
                        fit == Fit::kSlow ? ", slowly" : "",
                        &entry == &best_model(hosts) ? " (best)" : "");
   }

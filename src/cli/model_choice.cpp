@@ -35,11 +35,14 @@ fs::path choose(const Machine& machine) {
     if (is_there(*last)) return *last;
     log_warning("the model used last, {}, is gone", last->string());
   }
-  const Release& best = best_model(machine.hosts()).release;
+  const CatalogueEntry& choice = best_model(machine.hosts());
+  const Release& best = choice.release;
   log_info("The best model that runs well here is {}; `lode list` shows the others", best.name);
   if (const auto path = offer(best)) return *path;
 
-  log_info("Going on without it. To use it later: lode pull {0} && lode serve {0}", best.name);
+  const bool needs_cpu = fit_of(choice.outline, machine.hosts().front()) == Fit::kTooLarge;
+  log_info("Going on without it. To use it later: lode pull {0} && lode serve {0}{1}", best.name,
+           needs_cpu ? " --device cpu" : "");
   for (const CatalogueEntry& entry : catalogue()) {
     const auto suits = [&](const Host& host) { return fit_of(entry.outline, host) == Fit::kWell; };
     const auto path = Store().path_of(entry.release.name);

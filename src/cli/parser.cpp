@@ -45,6 +45,7 @@ class Declared {
       }
     }
     if (!option.group.empty() && !option.is_positional()) parsed->group(option.group);
+    if (option.is_hidden) parsed->group("");
     return parsed;
   }
 
@@ -82,9 +83,9 @@ bool names(std::span<const Argument> arguments, const Option& option) {
 void configure(const Command& command, std::vector<Argument> arguments,
                const std::filesystem::path& config, std::span<const Command> commands) {
   if (!config.empty()) {
-    for (Argument& argument : read_config_file(config, command, commands)) {
-      if (!names(arguments, *argument.option)) arguments.push_back(std::move(argument));
-    }
+    std::vector<Argument> stored = read_config_file(config, command, commands);
+    std::erase_if(stored, [&](const Argument& one) { return names(arguments, *one.option); });
+    arguments.insert(arguments.begin(), stored.begin(), stored.end());  // a synonym overrides too
   }
   for (const Option& option : command.options) {
     if (option.is_required && !names(arguments, option)) {

@@ -38,6 +38,7 @@ std::string reference_page(std::span<const Command> commands) {
     page += fmt::format("\n### `{}`\n\n{}.\n{}", synopsis(command), command.summary, kTableHead);
     std::map<std::string, std::string> tables;
     for (const Option& option : command.options) {
+      if (option.is_hidden) continue;
       (option.group.empty() ? page : tables[option.group]) += table_row(option);
     }
     std::string groups;

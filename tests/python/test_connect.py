@@ -183,6 +183,7 @@ def test_any_json_gains_the_settings_and_loses_nothing(cli, home, at, seed):
         ("codex", 'model = "open\nnext = "'),
         ("codex", "list = [1,"),
         ("codex", "just words"),
+        ("codex", "# mine\rmodel = 'x'\r"),
         ("zed", '{"agent": []}'),
         ("zed", '{"a": 1 "b": 2}'),
         ("zed", "{} /*"),
@@ -194,5 +195,5 @@ def test_a_file_that_cannot_be_changed_safely_is_left_alone(cli, home, at, app, 
     result = cli.run("connect", app, "--write", *at, status=1)
     assert result.stdout == cli("connect", app, *at)
     assert "is unchanged" in result.stderr
-    assert path.read_text() == text
+    assert path.read_bytes() == text.encode()
     assert list(path.parent.iterdir()) == [path]

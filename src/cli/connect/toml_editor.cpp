@@ -141,6 +141,9 @@ bool stands_in_the_way(const Statement& statement, const Keys& path, const Keys&
 }  // namespace
 
 std::string set_in_toml(std::string text, const Setting& setting) {
+  for (size_t at = 0; (at = text.find('\r', at)) != text.npos;) {
+    if (text[++at] != '\n') reject("a line ends in CR alone, which TOML does not allow");
+  }
   const std::vector<Statement> statements = Scanner(text).statements();
   const Keys table(setting.path.begin(), setting.path.end() - 1);
   for (const Statement& found : statements) {

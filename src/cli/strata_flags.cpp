@@ -1,0 +1,174 @@
+#include "cli/strata_flags.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+
+#include "base/log.hpp"
+#include "base/strings.hpp"
+
+namespace lode::cli {
+namespace {
+
+/// Why a flag does nothing.
+struct Reason {
+  std::string_view text;
+  enum class Weight : uint8_t {
+    kNeedless,  // Lode does the job in another way
+    kLacking,   // it runs, but not as the flag asks
+    kFatal,     // to run at all would go against the flag's purpose
+  } weight;
+};
+
+using enum Reason::Weight;
+
+constexpr Reason kFromGguf{"Lode reads all that it needs from the GGUF files", kNeedless};
+constexpr Reason kOwnCache{
+    "the conversation cache places its own checkpoints, within --conversation-cache-mib",
+    kNeedless};
+constexpr Reason kOwnReader{
+    "the n-gram table's rows are always read from the file as they are needed", kNeedless};
+constexpr Reason kNoOffload{
+    "Lode does not offload experts, so the whole model must fit the card, or the RAM with --device "
+    "cpu",
+    kLacking};
+constexpr Reason kOneKv{"the KV cache is fp16, and has all its memory on the device from the start",
+                        kLacking};
+constexpr Reason kNoReserve{
+    "Lode keeps no fixed reserve; --max-context and --parallel decide what it takes, as `lode "
+    "plan` shows",
+    kLacking};
+constexpr Reason kNoImages{"Lode does not read images", kLacking};
+constexpr Reason kNoLimit{
+    "Lode cannot keep to a limit: lower --max-context until `lode plan` shows little enough",
+    kFatal};
+constexpr Reason kOneCard{
+    "Lode uses one card, the first: leave this out, and choose it with CUDA_VISIBLE_DEVICES",
+    kFatal};
+constexpr Reason kNoScaling{"Lode does not stretch a model's trained context: leave this out",
+                            kFatal};
+
+struct Flag {
+  std::string_view name;
+  std::string_view value;  // empty for a switch
+  const Reason* reason;
+  std::string_view neutral{};  // the values that ask for what Lode does anyway
+};
+
+constexpr auto kFlags = std::to_array<Flag>({
+    {"--pack", "DIR", &kFromGguf},
+    {"--ple-gguf", "FILE", &kFromGguf},
+    {"--ple-io", "MODE", &kOwnReader},
+    {"--prompt-cache", "N", &kOwnCache},
+    {"--prompt-cache-every", "N", &kOwnCache},
+    {"--conversation-cache-slots", "N", &kOwnCache},
+    {"--expert-cache", "N", &kNoOffload},
+    {"--expert-profile", "FILE", &kNoOffload},
+    {"--expert-profile-save", "FILE", &kNoOffload},
+    {"--adapt-every", "N", &kNoOffload},
+    {"--adapt-swaps", "N", &kNoOffload},
+    {"--pcie-frac", "F", &kNoOffload},
+    {"--mmap-experts", "", &kNoOffload, "false"},
+    {"--resident-experts", "", &kNoOffload, "false"},
+    {"--resident-budget-gib", "N", &kNoOffload},
+    {"--kv", "TYPE", &kOneKv, "fp16"},
+    {"--kv-resident", "N", &kOneKv, "0"},
+    {"--kv-grow", "", &kOneKv, "false"},
+    {"--vram-reserve-mib", "N", &kNoReserve, "0"},
+    {"--ram-keep-gib", "N", &kNoReserve, "0"},
+    {"--vision", "MODE", &kNoImages, "off|no|none"},
+    {"--mmproj", "FILE", &kNoImages},
+    {"--vram-limit-mib", "N", &kNoLimit},
+    {"--gpu", "N", &kOneCard, "0"},
+    {"--gpus", "LIST", &kOneCard, "0"},
+    {"--layer-split", "LIST", &kOneCard, "auto"},
+    {"--rope-scaling", "KIND", &kNoScaling, "none"},
+});
+
+using Translate = std::string (*)(const std::string&);
+
+/// A flag that is one of Lode's under another name, or with further values.
+struct Synonym {
+  std::string_view name;
+  std::string_view own;
+  Translate translate;  // gives nothing for a value that stands for the default
+};
+
+std::string same(const std::string& text) { return text; }
+
+/// Of auto:MAX, the most is taken.
+std::string prefill_rows(const std::string& text) {
+  if (text == "0" || text == "auto") return "";
+  return text.starts_with("auto:") ? text.substr(text.find(':') + 1) : text;
+}
+
+constexpr auto kSynonyms = std::to_array<Synonym>({
+    {"--context", "--max-context", same},
+    {"--batch", "--parallel", same},
+    {"--pool-workers", "--threads",  // those come on top of the calling thread
+     [](const std::string& text) { return std::to_string(parse_number(text, 0, 1023) + 1); }},
+    {"--spec", "--spec", [](const std::string& text) { return text == "0" ? "1" : text; }},
+    {"--prefill", "--prefill", prefill_rows},
+});
+
+/// The flags that were given in vain, by their reason.
+using Unused = std::map<const Reason*, std::vector<std::string>>;
+
+Option* find_option(Command& command, std::string_view name) {
+  const auto found = std::ranges::find(command.options, name, &Option::long_name);
+  return found == command.options.end() ? nullptr : &*found;
+}
+
+void add_hidden(Command& command, std::string_view name, std::string_view value,
+                std::function<void(const std::string&)> set) {
+  if (find_option(command, name) != nullptr) return;
+  command.options.push_back({.name = std::string(name),
+                             .value = std::string(value),
+                             .help = "",
+                             .set = std::move(set),
+                             .is_hidden = true});
+}
+
+void add_synonym(Command& command, const Synonym& synonym) {
+  Option* own = find_option(command, synonym.own);
+  if (own == nullptr) return;
+  const auto set = [own_set = own->set, &synonym](const std::string& text) {
+    if (const std::string value = synonym.translate(text); !value.empty() || text.empty())
+      own_set(value);
+  };
+  if (synonym.name == synonym.own) own->set = set;
+  add_hidden(command, synonym.name, "N", set);
+}
+
+void report(const Unused& unused) {
+  for (const auto& [reason, names] : unused) {
+    if (reason->weight == kNeedless) {
+      log_info("No need for {}: {}", joined(names, ", "), reason->text);
+    } else {
+      log_warning("going on without {}: {}", joined(names, ", "), reason->text);
+    }
+  }
+}
+
+}  // namespace
+
+void add_strata_flags(Command& command) {
+  if (find_option(command, "--max-context") == nullptr) return;
+  for (const Synonym& synonym : kSynonyms) add_synonym(command, synonym);
+
+  const auto unused = std::make_shared<Unused>();
+  for (const Flag& flag : kFlags) {
+    add_hidden(command, flag.name, flag.value, [unused, &flag](const std::string& text) {
+      if (std::ranges::count(split(flag.neutral, '|'), text) > 0) return;
+      if (flag.reason->weight == kFatal) throw UsageError(std::string(flag.reason->text));
+      (*unused)[flag.reason].emplace_back(flag.name);
+    });
+  }
+  command.run = [unused, run = std::move(command.run)] {
+    report(*unused);
+    run();
+  };
+}
+
+}  // namespace lode::cli
