@@ -12,8 +12,9 @@ constexpr Proposal kTypicalProposal{.token = 0, .probability = 0.7F};  // until 
 // In every kTrialPeriod rounds, a few do one more or one less than seems best. Otherwise a steady
 // choice would leave the costs of a row and of a step unknown.
 constexpr int kTrialPeriod = 128;
-constexpr double kTrialShare = 0.002;  // of the time, for the extra rows and for the extra steps
-constexpr int kStepTrials = 0;         // so the first rounds time the model alone
+constexpr double kTrialShare = 0.003;        // of the time, for the extra rows and steps
+constexpr double kFewDrafts = 0.25;          // in a round
+constexpr int kStepTrials = 0;               // so the first rounds time the model alone
 constexpr int kRowTrials = kStepTrials + 1;  // when the extra step's draft is there to verify
 
 }  // namespace
@@ -51,15 +52,19 @@ double DraftPolicy::step_gain(int step) const {
   return gain / static_cast<double>(recent_.size());
 }
 
-/// -1 for two rounds from `first_round` of the period, then +1 for two, and otherwise 0. Where one
-/// more has a high `cost`, only some periods try it.
-int DraftPolicy::trial(int first_round, double cost) const {
+/// -1 for two rounds from `first_round` of the period, then +1 for two, and otherwise 0. Only
+/// periods that can afford it try +1, and the first leaves that to the slow start.
+int DraftPolicy::trial(int first_round) const {
   const int64_t phase = rounds_ % kTrialPeriod - first_round;
   if (!adaptive() || phase < 0 || phase >= 4) return 0;
   if (phase < 2) return -1;
-  if (rounds_ < kTrialPeriod) return 0;  // the slow start varies them anyway
-  const double share = 2 * cost / (kTrialPeriod * cost_.predict(mean_drafts_, mean_steps_));
-  return rounds_ / kTrialPeriod % static_cast<int64_t>(1 + share / kTrialShare) == 0 ? 1 : 0;
+  return last_trial_ > 0 && rounds_ - last_trial_ < kTrialPeriod ? 1 : 0;
+}
+
+/// Whether the period that begins now can afford to try one more.
+bool DraftPolicy::affords_trial() const {
+  const double cost = 2 * (cost_.row() + cost_.step()) / cost_.predict(mean_drafts_, mean_steps_);
+  return last_trial_ == 0 || cost <= kTrialShare * static_cast<double>(rounds_ - last_trial_);
 }
 
 int DraftPolicy::steps() const {
@@ -68,7 +73,7 @@ int DraftPolicy::steps() const {
   const double price = yield() * cost_.step();
   int steps = 0;
   while (steps < reach_ && step_gain(steps) > price) ++steps;
-  return std::clamp(steps + trial(kStepTrials, cost_.step()), 0, max_drafts());
+  return std::clamp(steps + trial(kStepTrials), 0, max_drafts());
 }
 
 DraftPolicy::Offer DraftPolicy::appraise(const Guess& guess) const {
@@ -88,7 +93,7 @@ std::span<const Draft> DraftPolicy::choose(const Guesses& guesses) const {
   const Offer repeat = appraise(guesses.repeat);
   const bool repeats = guesses.layer.empty() || repeat.gain > layer.gain;
   const std::span<const Draft> guess = repeats ? guesses.repeat : guesses.layer;
-  const int count = (repeats ? repeat.count : layer.count) + trial(kRowTrials, cost_.row());
+  const int count = (repeats ? repeat.count : layer.count) + trial(kRowTrials);
   return guess.first(std::clamp(count, 0, static_cast<int>(guess.size())));
 }
 
@@ -108,7 +113,11 @@ void DraftPolicy::observe(const RoundRecord& round) {
   // A slow start keeps the price of learning low: one more, once drafts have been timed and right.
   if (!first && round.tokens > round.streams) reach_ = std::min(reach_ + 1, max_drafts());
 
-  ++rounds_;
+  if (++rounds_ % kTrialPeriod == 0 && affords_trial()) {
+    last_trial_ = rounds_;
+    // Without drafts their cost is old news, which a cold start or a stall may have made too high.
+    if (mean_drafts_ < kFewDrafts) cost_.doubt();
+  }
   const double weight = std::max(kSmoothing, 1.0 / static_cast<double>(rounds_ + 3));
   mean_tokens_ += (static_cast<double>(round.tokens) / round.streams - mean_tokens_) * weight;
   mean_drafts_ += (drafts - mean_drafts_) * weight;

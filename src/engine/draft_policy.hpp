@@ -65,7 +65,8 @@ class DraftPolicy {
   double row_price() const;
   double step_gain(int step) const;
   Offer appraise(const Guess& guess) const;
-  int trial(int first_round, double cost) const;
+  int trial(int first_round) const;
+  bool affords_trial() const;
 
   DraftOptions options_;
   bool has_layer_;
@@ -78,7 +79,8 @@ class DraftPolicy {
   std::deque<Proposed> recent_;
   std::map<std::pair<int, int>, double> last_seconds_;  // by a round's drafts and steps
   int64_t rounds_ = 0;
-  int reach_ = 1;  // the most drafts and steps that seem worth a try so far
+  int64_t last_trial_ = 0;  // the start of the last period that tried one more
+  int reach_ = 1;           // the most drafts and steps that seem worth a try so far
 };
 
 }  // namespace lode

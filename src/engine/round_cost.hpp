@@ -17,6 +17,8 @@ class RoundCost {
   double predict(double drafts, double steps) const;
 
   void observe(double drafts, int steps, double seconds);
+  /// Keeps the estimates, but lets the next rounds move them as freely as the first did.
+  void doubt() { covariance_ = RoundCost().covariance_; }
 
  private:
   using Terms = std::array<double, 3>;  // base, row, step

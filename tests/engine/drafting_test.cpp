@@ -83,6 +83,7 @@ TEST(Guess, EndsAtTheFirstUnlikelyOrBrokenProposal) {
 /// every draft and right with a fixed chance.
 struct World {
   double row_cost, step_cost, chance;
+  int cold_rounds = 0;  // at the start, in which any drafting takes three times as long
 
   /// Tokens a second, with noisy times and an occasional stall.
   double speed(const DraftOptions& options, int rounds = 4000) const {
@@ -106,6 +107,7 @@ struct World {
       const double cost = 1 + row_cost * round.drafts + step_cost * round.steps;
       round.tokens = static_cast<int>(truth.size());
       round.seconds = cost * (random.below(50) == 0 ? 10 : 1 + 0.04 * random.normal());
+      if (i < cold_rounds && round.steps + round.drafts > 0) round.seconds *= 3;
       policy.observe(round);
       tokens += round.tokens;
       seconds += cost;
@@ -137,6 +139,12 @@ TEST(DraftPolicy, NeverSlowsARequest) {
       }
     }
   }
+}
+
+TEST(DraftPolicy, RecoversFromAColdStart) {
+  const World warm{0.1, 0.09, 0.75};
+  const World cold{0.1, 0.09, 0.75, /*cold_rounds=*/10};
+  EXPECT_GT(cold.speed({}, 1000), 0.9 * warm.speed({}, 1000));
 }
 
 TEST(PageLedger, NeverOverdrawsAndAlwaysLetsOneRequestGoOn) {
