@@ -113,10 +113,11 @@ has_nvidia_display() {
 
 # configure [CMAKE_OPTION...] prepares build/, unless nothing has changed since the last time.
 configure() {
-  local packages options stamp=$build/configured-with
+  local packages archs options stamp=$build/configured-with
   mapfile -t packages < <(grep -v '^#' "$root/packages.txt")
-  options=("-DLODE_CUDA_ARCHS=$(cuda_archs)" "$@")
-  if have nvcc; then options+=("-DLODE_NVCC=$(command -v nvcc)"); fi
+  archs=$(cuda_archs)
+  options=("-DLODE_CUDA_ARCHS=$archs" "$@")
+  if [[ -n $archs ]]; then options+=("-DLODE_NVCC=$(command -v nvcc)"); fi
   if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   local wanted="$root ${packages[*]} ${options[*]}"
   if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then return; fi

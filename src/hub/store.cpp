@@ -44,7 +44,8 @@ void write_manifest(const StoredModel& model) {
   for (const RemoteFile& file : model.files) {
     text += fmt::format("{} {} {}\n", file.sha256, file.bytes, file.path);
   }
-  write_file(model.folder / kManifest, text);
+  const fs::path path = model.folder / kManifest;
+  if (!is_there(path) || read_file(path) != text) write_file(path, text);  // the disk may be full
 }
 
 bool is_in_place(const fs::path& folder, const RemoteFile& file) {
