@@ -132,6 +132,10 @@ class CudaDriver final : public Driver {
   void launch(std::span<const Launch> launches) override {
     static constexpr cuda::LaunchAttribute kOverlap = {cuda::kProgrammaticStreamSerialization, {1}};
     for (const Launch& launch : launches) {
+      if (launch.shared_bytes > card_.shared_bytes) {
+        reject("this model's rows are too long for the shared memory of the {}: use --device cpu",
+               card_.name);
+      }
       // The first kernel waits for the copies and the pass before it.
       const bool overlaps = card_.overlaps_kernels() && &launch != launches.data();
       const cuda::LaunchConfig config = {{launch.grid.x, launch.grid.y, launch.grid.z},

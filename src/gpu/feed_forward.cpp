@@ -95,28 +95,25 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
                 const Input& hidden) {
   const int used = pass.shape.experts.used;
   constexpr int kResidentWarps = 32;
-  const int parts = std::min(ExpertsUp::kMaxParts, ceil_div(routed.gate.groups, 8));
-  const int warp_tiles = pass.rows == 1 ? 1 : 2;  // one row alone needs more warps
-  const int warps = 4 / warp_tiles * parts;
+  const int parts = std::min(KNOB("UP", 2), routed.gate.patches);
+  const int warps = 4 * parts;
   ExpertsUp args = {};
   args.choices = pass.memory.choices;
   args.used = used;
   args.input = pass.values.x;
   args.out = hidden;
-  args.warp_tiles = warp_tiles;
+
   for (const Matrices* each : {&routed, &shared}) {
     const int up_room = each->up.type != each->gate.type ? ExpertsUp::room_bytes(each->up) : 0;
     args.room = std::max(args.room, ExpertsUp::room_bytes(each->gate) + up_room);
   }
 
   // The routed experts size the block, and the shared one fits in.
-  const int fixed = args.room + static_cast<int>(sizeof(float[ExpertsUp::kMaxParts][2][kGroup]));
-  int budget = (block_budget(kResidentWarps / warps, pass.card) - fixed) / warps;
+  const int fixed = kZeroBytes + args.room + static_cast<int>(sizeof(ExpertsUp::Results));
+  int budget = (block_budget(KNOB("UB", kResidentWarps / warps), pass.card) - fixed) / warps;
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
-      const Factor& factor = args.factors[kind][i++] =
-          within(stream_columns(matrix, groups_each(matrix, parts), warp_tiles, budget),
-                 (pass.card.shared_bytes - fixed) / warps);
+      const Factor& factor = args.factors[kind][i++] = stream_patches(matrix, parts, 1, budget);
       args.buffer_bytes = std::max(args.buffer_bytes, factor.buffer_bytes);
     }
     budget = args.buffer_bytes;
@@ -138,24 +135,22 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
   const int all_tiles = pass.shape.width / kTileRows;
   const int tiles =
       std::min(ceil_div(all_tiles * pass.rows, kTogether * pass.card.multiprocessors), 2 * warps);
-  ExpertsDown args = {{}, {}, pass.memory.choices, used, hidden, tiles * kTileRows, pass.deposit()};
+  ExpertsDown args = {{}, {}, pass.memory.choices, used, hidden, tiles, pass.deposit()};
 
   // The routed experts leave the shared one as much as each of them takes.
-  int bytes =
-      routed.grid_bytes + shared.grid_bytes + warps * args.rows * static_cast<int>(sizeof(float));
+  int bytes = kZeroBytes + routed.grid_bytes + shared.grid_bytes +
+              warps * tiles * kTileRows * static_cast<int>(sizeof(float));
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
-    const auto room = [&](int blocks) {
-      return (block_budget(blocks, pass.card) - bytes) / sharers -
-             matrix.input_bytes(matrix.groups);
-    };
-    return within(stream_columns(matrix, groups_each(matrix, 1), tiles, room(kTogether)), room(1));
+    return stream_patches(
+        matrix, 1, tiles,
+        (block_budget(kTogether, pass.card) - bytes) / sharers - matrix.input_bytes());
   };
   args.factors[0] = fit(routed, warps);
   bytes += used * ExpertsDown::warp_bytes(args.factors[0]);
   args.factors[1] = fit(shared, 1);
   pass.queue.add(
       args, {.stage = "experts down",
-             .grid = {ceil_div(all_tiles, tiles), pass.rows},
+             .grid = {pass.rows, ceil_div(all_tiles, tiles)},
              .threads = warps * kLanes,
              .shared_bytes = static_cast<size_t>(bytes + ExpertsDown::warp_bytes(args.factors[1])),
              .weight_bytes = size_of(shared) + used * size_of(routed)});

@@ -37,7 +37,7 @@ struct Pass : Load {
 };
 
 inline size_t size_of(const DeviceMatrix& matrix) {
-  return static_cast<size_t>(matrix.rows) * matrix.row_bytes;
+  return static_cast<size_t>(matrix.rows) * matrix.tile_bytes() / kTileRows;
 }
 
 /// What the constructor of an operation's `Scratch` takes.

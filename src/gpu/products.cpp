@@ -1,8 +1,7 @@
 #include "gpu/products.hpp"
 
 #include <algorithm>
-
-#include "base/error.hpp"
+#include <bit>
 
 #include "gpu/tiling.hpp"
 
@@ -45,7 +44,8 @@ int number_blocks(Products& products) {
   int blocks = 0;
   for (int i = 0; const Target& target : products.targets) {
     products.first_blocks[i++] = blocks;
-    if (target.factor.matrix.rows != 0) blocks += ceil_div(target.factor.matrix.rows, target.rows);
+    if (target.factor.matrix.rows != 0)
+      blocks += ceil_div(target.factor.matrix.tiles(), 1 << target.tile_bits);
   }
   return blocks;
 }
@@ -55,30 +55,22 @@ Work lay_out_prompt(const Product& product, Multiply& args) {
   work.threads = Multiply::kWarps * kLanes;
   for (Target& target : targets_of(args.products)) {
     target.factor = prompt_factor(target.factor.matrix);
-    target.rows = Multiply::kRows;
+    target.tile_bits = std::countr_zero(unsigned{Multiply::kTiles});
     work.shared_bytes = std::max<size_t>(work.shared_bytes, prompt_bytes(target.factor));
   }
   work.grid.x = number_blocks(args.products);
   return work;
 }
 
-/// Gives a Project block of `target.inputs` rows of input its panels, and returns its shared
-/// memory apart from them.
-int fit_panels(Target& target, int warps, int budget) {
-  const DeviceMatrix matrix = target.factor.matrix;
-  const int row_bytes = pitch_for(matrix.input_bytes(matrix.groups)) +
-                        warps * target.rows * static_cast<int>(sizeof(float));
-  const int fixed = matrix.grid_bytes + target.inputs * row_bytes;
-  target.factor = stream_columns(matrix, groups_each(matrix, warps), target.rows / kTileRows,
-                                 (budget - fixed) / warps);
-  return fixed;
-}
-
-/// Gives a block as many of `inputs` rows as stay within `limit` bytes, and returns what it takes.
+/// Gives a Project block its buffers, which fill `budget` bytes, and as many of `inputs` rows as
+/// stay within `limit`. Returns what it takes.
 int fit_block(Target& target, int inputs, int warps, int budget, int limit) {
+  const DeviceMatrix matrix = target.factor.matrix;
+  const int input_bytes =
+      pitch_for(matrix.input_bytes()) + warps * kTileRows * static_cast<int>(sizeof(float));
   for (target.inputs = inputs;; target.inputs = ceil_div(target.inputs, 2)) {
-    const int fixed = fit_panels(target, warps, budget);
-    if (target.inputs == 1) target.factor = within(target.factor, (limit - fixed) / warps);
+    const int fixed = kZeroBytes + matrix.grid_bytes + target.inputs * input_bytes;
+    target.factor = stream_patches(matrix, warps >> target.tile_bits, 1, (budget - fixed) / warps);
     const int bytes = fixed + warps * target.factor.buffer_bytes;
     if (bytes <= limit || target.inputs == 1) return bytes;
   }
@@ -87,51 +79,47 @@ int fit_block(Target& target, int inputs, int warps, int budget, int limit) {
 }  // namespace
 
 void project(const Pass& pass, const Product& product, const Deposit& deposit) {
-  constexpr int kMostTiles = 8;
-  constexpr int kResidentWarps = 15;  // on a multiprocessor, which leaves room for the next kernel
   Project args = {};
   args.deposit = deposit;
   Work work = lay_out(product, args.products);
   const std::span<Target> targets = targets_of(args.products);
+
+  // The matrices that take the largest one's form of input size the block, and the others fit in.
   const DeviceMatrix largest = targets.back().factor.matrix;
   const auto is_main = [&](const Target& target) {
     return target.factor.matrix.takes_codes == largest.takes_codes;
   };
-  const int warps = warps_for(largest, pass.card);
-  const int inputs = std::min(product.rows, kTileInputs);
-
-  // Blocks take more tiles each until all of them are on the card at once.
-  const int together = std::max(kResidentWarps / warps, 2);
-  for (int tiles = 1; tiles <= kMostTiles; ++tiles) {
-    for (Target& target : targets) target.rows = (is_main(target) ? tiles : 1) * kTileRows;
-    work.grid.y = number_blocks(args.products);
-    if (work.grid.y * ceil_div(product.rows, inputs) <= together * pass.card.multiprocessors) break;
+  DeviceMatrix stacked = largest;
+  stacked.rows = 0;
+  for (const Target& target : targets) {
+    if (!is_main(target)) continue;
+    stacked.rows += target.factor.matrix.rows;
+    stacked.patch_bytes = std::max(stacked.patch_bytes, target.factor.matrix.patch_bytes);
   }
+  const Division division = divide(stacked, pass.card);
+  for (Target& target : targets) target.tile_bits = is_main(target) ? division.tile_bits : 0;
+  work.grid.y = number_blocks(args.products);
 
-  // The matrices that take the largest one's form of input size the block, and the others fit in.
-  const int resident = std::min(together, ceil_div(work.grid.y, pass.card.multiprocessors));
-  const int budget = block_budget(resident, pass.card);
+  // Blocks leave some room for those of the kernels before and after them.
+  const int sharers = std::min(ceil_div(work.grid.y, pass.card.multiprocessors), 3);
+  const int budget = std::min(block_budget(sharers, pass.card),
+                              KNOB("PB", 90) * pass.card.shared_bytes / (sharers * 100));
+  const int inputs = std::min(product.rows, kTileInputs);
   int bytes = 0;
   for (const bool main : {true, false}) {
     const int room = std::max(bytes, budget * 3 / 4);
     for (Target& target : targets) {
       if (is_main(target) != main) continue;
-      bytes = std::max(bytes, fit_block(target, inputs, warps, main ? budget : room,
+      bytes = std::max(bytes, fit_block(target, inputs, division.warps(), main ? budget : room,
                                         main ? pass.card.shared_bytes : room));
       work.grid.x = std::max(work.grid.x, ceil_div(product.rows, target.inputs));
     }
   }
-  if (bytes > pass.card.shared_bytes) {
-    reject("rows of {} weights are too long for the {}: use --device cpu", largest.groups * kGroup,
-           pass.card.name);
-  }
-  work.threads = warps * kLanes;
+  work.threads = division.warps() * kLanes;
   work.shared_bytes = bytes;
-  if (product.rows == 1) {
-    pass.queue.add(ProjectOne{args}, work);
-  } else {
-    pass.queue.add(args, work);
-  }
+  if (inputs == 1) return pass.queue.add(ProjectOne{args}, work);
+  if (inputs <= 4) return pass.queue.add(ProjectFour{args}, work);
+  pass.queue.add(ProjectEight{args}, work);
 }
 
 void multiply(const Pass& pass, const Product& product) {

@@ -61,8 +61,8 @@ void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
 
   HyperDown down = {{}, sums, {}, 0};
   for (int i = 0; const DeviceMatrix& matrix : {hyper.down, hyper.inject}) {
-    const Factor& factor = down.factors[i++] = stream_columns(
-        matrix, HyperDown::kWarpGroups, 1,
+    const Factor& factor = down.factors[i++] = stream_patches(
+        matrix, ceil_div(hyper.down.groups, HyperDown::kWarpGroups), 1,
         pass.card.shared_bytes / HyperDown::kMaxWarps - HyperDown::warp_bytes_before_panel(inputs));
     if (matrix.rows != 0)
       down.warp_bytes = std::max(down.warp_bytes,
@@ -79,10 +79,8 @@ void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
        .weight_bytes = hyper.norm.size_bytes() + size_of(hyper.inject) + size_of(hyper.down)});
 
   const int tiles = 2 * shape.streams;
-  const int fixed =
-      HyperUp::kResultBytes + inputs * pitch_for(hyper.up.input_bytes(hyper.up.groups));
-  const Factor up =
-      stream_columns(hyper.up, hyper.up.groups, 1, (pass.card.shared_bytes - fixed) / tiles);
+  const int fixed = HyperUp::kResultBytes + inputs * pitch_for(hyper.up.input_bytes());
+  const Factor up = stream_patches(hyper.up, 1, 1, (pass.card.shared_bytes - fixed) / tiles);
   pass.queue.add(HyperUp{{}, sums, up, shape.epsilon, pass.values.x, hyper.gains},
                  {.stage = "hyper-connection up",
                   .grid = {row_tiles, shape.width / kGroup},

@@ -46,12 +46,10 @@ size_t ngram_scratch(const Load& load) { return measure<NgramScratch>(load); }
 size_t join_scratch(const Load& load) { return measure<JoinScratch>(load); }
 
 void embed(const Pass& pass, const Matrix& table) {
-  pass.queue.add(Embed{{},
-                       pass.store.describe(table),
-                       pass.values.rows,
-                       pass.values.residual,
-                       pass.shape.streams},
-                 one_each("embedding", pass.shape.width, pass.rows));
+  pass.queue.add(
+      Embed{
+          {}, pass.store.table(table), pass.values.rows, pass.values.residual, pass.shape.streams},
+      one_each("embedding", pass.shape.width, pass.rows));
 }
 
 void add_ngram(const Pass& pass, const NgramWeights& weights, const Matrix& table_rows) {
@@ -59,7 +57,7 @@ void add_ngram(const Pass& pass, const NgramWeights& weights, const Matrix& tabl
   Arena arena = pass.scratch();
   const NgramScratch scratch(pass, arena);
   const Matrix by_token = {table_rows.data, table_rows.type, pass.rows, shape.width};
-  pass.queue.add(DecodeRows{{}, pass.store.describe(by_token), scratch.embedding},
+  pass.queue.add(DecodeRows{{}, pass.store.table(by_token), scratch.embedding},
                  one_each("n-grams", shape.width, pass.rows));
   multiply(pass, {"n-grams",
                   {pass.store.describe(weights.key), pass.store.describe(weights.value)},
@@ -103,7 +101,7 @@ void join(const Pass& pass, const JoinWeights& weights) {
   const DeviceMatrix projection = pass.store.describe(weights.projection);
   const Input joined = only_for(JoinScratch(pass, arena).joined, projection);
   pass.queue.add(Join{.stage = {},
-                      .table = pass.store.describe(weights.embedding),
+                      .table = pass.store.table(weights.embedding),
                       .rows = pass.values.rows,
                       .residual = pass.values.residual,
                       .x = pass.values.x,

@@ -9,58 +9,35 @@ namespace {
 constexpr int kBlockReserve = 1 << 10;
 /// Three Multiply blocks of this size fit a multiprocessor of compute capability 9.0.
 constexpr int kPromptBudget = 72 << 10;
-/// What a warp should take of a row. Less gives more warps, each with the same overhead.
-constexpr int kCodeGroups = 16;
-constexpr int kSplitGroups = 7;
-
-/// The groups that a kernel's inner loop takes at once.
-int step_of(const DeviceMatrix& matrix) { return matrix.takes_codes ? 8 : 1; }
-
-Panel panel_of(const DeviceMatrix& matrix, int groups) {
-  const int step = step_of(matrix);
-  const int lead =
-      matrix.row_bytes % kChunk == 0 && matrix.bytes(step) % kChunk == 0 ? 0 : kChunk - 2;
-  const int held = std::min(groups, round_up(matrix.groups, ceil_div(step, 2)));
-  return {groups, lead, pitch_for(matrix.bytes(held) + lead)};
-}
-
-bool can_copy(const DeviceMatrix& matrix, const Panel& panel) {
-  return matrix.bytes(std::min(panel.groups, matrix.groups)) + panel.lead <= Panel::kMostBytes;
-}
 
 }  // namespace
 
-int groups_each(const DeviceMatrix& matrix, int warps) {
-  return round_up(ceil_div(matrix.groups, warps), step_of(matrix));
+Factor stream_patches(const DeviceMatrix& matrix, int parts, int tiles, int budget) {
+  const int each = ceil_div(matrix.patches, parts);
+  const int all = std::max(each * tiles, 1);
+  const int room = budget / std::max(matrix.patch_bytes, 1);
+  const int batch = all <= room ? ceil_div(all, 2) : std::max(room / 2, 1);
+  return {matrix, each, batch, std::min(all, 2 * batch) * matrix.patch_bytes};
 }
 
-Factor stream_columns(const DeviceMatrix& matrix, int groups, int tiles, int budget) {
-  const int steps = ceil_div(groups, step_of(matrix));
-  for (int panels = 1;; ++panels) {
-    const Panel panel = panel_of(matrix, ceil_div(steps, panels) * step_of(matrix));
-    const int bytes = (panels * tiles > 1 ? 2 : 1) * kTileRows * panel.pitch;
-    if (panels == steps || (can_copy(matrix, panel) && bytes <= budget))
-      return {matrix, panel, groups, bytes};
-  }
-}
+Division divide(const DeviceMatrix& matrix, const Card& card) {
+  constexpr int kMostTileBits = 2;
+  constexpr int kLeastWarps = 4;
+  // The smallest buffers must leave room for a row of input, and for a second block if they can.
+  const int room = std::min(card.shared_bytes * 2 / 3,
+                            card.shared_bytes - matrix.grid_bytes - matrix.input_bytes()) -
+                   2 * kBlockReserve;
+  const int most =
+      std::clamp(room / (2 * matrix.patch_bytes + 256), kLeastWarps, Project::kMaxWarps);
 
-Factor within(Factor factor, int limit) {
-  if (factor.buffer_bytes > limit) factor.buffer_bytes = kTileRows * factor.panel.pitch;
-  return factor;
-}
-
-int warps_for(const DeviceMatrix& matrix, const Card& card) {
-  constexpr int kLeast = kTileRows * kTileInputs / kLanes;  // a thread for each result of a tile
-  constexpr int kResultBytes = 512;
-  // The narrowest panels must leave most of the shared memory to the input.
-  const int narrowest = stream_columns(matrix, step_of(matrix), 2, 0).buffer_bytes;
-  const int beside_input =
-      card.shared_bytes - matrix.grid_bytes - matrix.input_bytes(matrix.groups);
-  const int most = std::clamp(
-      std::min(card.shared_bytes / 2, beside_input - kBlockReserve) / (narrowest + kResultBytes),
-      kLeast, Project::kMaxWarps);
-  return std::clamp(ceil_div(matrix.groups, matrix.takes_codes ? kCodeGroups : kSplitGroups),
-                    kLeast, most);
+  // Blocks take more tiles each until two on every multiprocessor take them all.
+  Division division = {0, 1};
+  while (division.tile_bits < kMostTileBits && matrix.tiles() > 2 * card.multiprocessors
+                                                                    << division.tile_bits)
+    ++division.tile_bits;
+  const int warps = std::min(most, division.tile_bits == 0 ? KNOB("W0", 12) : KNOB("W1", 8));
+  division.parts = ceil_div(matrix.patches, ceil_div(matrix.patches, warps >> division.tile_bits));
+  return division;
 }
 
 int block_budget(int blocks, const Card& card) {
@@ -68,17 +45,15 @@ int block_budget(int blocks, const Card& card) {
 }
 
 Factor prompt_factor(const DeviceMatrix& matrix) {
-  Factor factor = {matrix, {}, matrix.groups, 0};
-  for (int groups = 8; groups >= step_of(matrix); groups /= 2) {
-    factor.panel = panel_of(matrix, groups);
-    if (prompt_bytes(factor) <= kPromptBudget && can_copy(matrix, factor.panel)) break;
-  }
+  Factor factor = {matrix, matrix.patches, 8 * matrix.group_bytes() / matrix.patch_input_bytes, 0};
+  while (factor.batch > 1 && prompt_bytes(factor) > kPromptBudget) factor.batch /= 2;
   return factor;
 }
 
 int prompt_bytes(const Factor& factor) {
-  return factor.matrix.grid_bytes + Multiply::kRows * factor.panel.pitch +
-         Multiply::kInputs * pitch_for(factor.matrix.input_bytes(factor.panel.groups));
+  const DeviceMatrix& matrix = factor.matrix;
+  return matrix.grid_bytes + Multiply::kTiles * factor.batch * matrix.patch_bytes +
+         Multiply::kInputs * pitch_for(factor.batch * matrix.patch_input_bytes);
 }
 
 }  // namespace lode::gpu

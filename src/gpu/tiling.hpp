@@ -6,24 +6,25 @@
 
 namespace lode::gpu {
 
-/// The groups that each of `warps` warps takes when they share a matrix's columns.
-int groups_each(const DeviceMatrix& matrix, int warps);
+/// For a warp that takes one of `parts` parts of a tile, or else `tiles` whole tiles: the largest
+/// buffers that fit `budget` bytes, or else the smallest.
+Factor stream_patches(const DeviceMatrix& matrix, int parts, int tiles, int budget);
 
-/// For a warp that takes `groups` of each of `tiles` tiles: the widest panel whose buffers fit
-/// `budget` bytes, or else the narrowest.
-Factor stream_columns(const DeviceMatrix& matrix, int groups, int tiles, int budget);
+/// How the warps of a Project block share a matrix.
+struct Division {
+  int tile_bits;  // a block takes 2 to this many tiles
+  int parts;      // of each
 
-/// Gives up the second buffer, and with it the overlap of copies and sums, if two exceed `limit`.
-Factor within(Factor factor, int limit);
+  int warps() const { return parts << tile_bits; }
+};
 
-/// The warps of a Project block. They fix the order of the sums, so they must not depend on the
-/// number of rows.
-int warps_for(const DeviceMatrix& matrix, const Card& card);
+/// This fixes the order of the sums, so it must not depend on the number of rows.
+Division divide(const DeviceMatrix& matrix, const Card& card);
 
 /// The shared memory of a block, if a multiprocessor is to hold `blocks` of them.
 int block_budget(int blocks, const Card& card);
 
-/// The panel of a Multiply block, and its shared memory.
+/// The batch of a Multiply block, and its shared memory.
 Factor prompt_factor(const DeviceMatrix& matrix);
 int prompt_bytes(const Factor& factor);
 

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.hpp"
 #include "formats/grids.hpp"
+#include "gpu/kernels/products.hpp"
+#include "gpu/queue.hpp"
 
 namespace lode::gpu {
 namespace {
@@ -16,27 +19,44 @@ constexpr size_t kStagingBytes = size_t{32} << 20;
 constexpr size_t kTaskBytes = size_t{1} << 20;
 constexpr int kMostThreads = 12;
 
-/// Copies to shared memory may run a little past the end of a row.
-size_t padded(size_t bytes) { return round_up(bytes + 2 * kChunk, kAlignment); }
+size_t padded(size_t bytes) { return round_up(bytes, kAlignment); }
 
 /// Types that no kernel multiplies in this role are widened, which loses nothing.
-WeightType stored_type(WeightType type, Use use) {
-  if (use == Use::kLookup) return type;
+Matrix stored(Matrix weights, Use use) {
+  const WeightType type = weights.type;
   const bool unfit =
       use == Use::kPrecise && type_info(type).quantised() && type != WeightType::Q8_0;
-  return unfit || type == WeightType::I8 ? WeightType::F32 : type;
+  if (unfit || type == WeightType::I8) weights.type = WeightType::F32;
+  return weights;
 }
 
-Matrix stored(Matrix weights, Use use) {
-  weights.type = stored_type(weights.type, use);
-  return weights;
+/// All of a DeviceMatrix but its lookup table.
+DeviceMatrix patches_of(const Matrix& weights, Use use) {
+  const TypeInfo& type = type_info(weights.type);
+  DeviceMatrix matrix = {};
+  matrix.data = reinterpret_cast<const uint8_t*>(weights.data);
+  matrix.rows = weights.rows;
+  matrix.groups = weights.columns / kGroup;
+  matrix.type = weights.type;
+  matrix.takes_codes = type.quantised() && use != Use::kPrecise;
+  const int groups = patch_groups(type.block_weights, matrix.takes_codes);
+  matrix.patches = ceil_div(matrix.groups, groups);
+  matrix.patch_bytes = kTileRows * static_cast<int>(bytes_of(weights.type, groups * kGroup));
+  matrix.patch_input_bytes = groups * matrix.group_bytes();
+  return matrix;
+}
+
+size_t patch_bytes(const Matrix& weights, Use use) {
+  const DeviceMatrix matrix = patches_of(stored(weights, use), use);
+  return static_cast<size_t>(matrix.tiles()) * matrix.tile_bytes();
 }
 
 }  // namespace
 
 WeightStore::Staging::Staging(Driver& driver)
     : threads(std::min(physical_cores(), kMostThreads)),
-      buffers{driver.allocate_host(kStagingBytes), driver.allocate_host(kStagingBytes)} {}
+      buffers{driver.allocate_host(kStagingBytes), driver.allocate_host(kStagingBytes)},
+      landing(driver.allocate(kStagingBytes)) {}
 
 WeightStore::WeightStore(Driver& driver) : driver_(driver) {
   grids_[nullptr] = nullptr;
@@ -48,33 +68,41 @@ WeightStore::WeightStore(Driver& driver) : driver_(driver) {
 }
 
 size_t WeightStore::bytes_for(const Matrix& weights, Use use) {
-  return padded(stored(weights, use).bytes());
+  const bool looked_up = use == Use::kLookup || use == Use::kTied;
+  return (looked_up ? padded(weights.bytes()) : 0) +
+         (use != Use::kLookup ? padded(patch_bytes(weights, use)) : 0);
 }
 
-size_t WeightStore::overhead_bytes() { return 8 * kSlab; }
+size_t WeightStore::overhead_bytes() { return 8 * kSlab + kStagingBytes; }
 
 Matrix WeightStore::adopt(const Matrix& weights, Use use) {
+  const auto as_in_file = [&] {
+    return Matrix{copy({weights.data, weights.bytes()}), weights.type, weights.rows,
+                  weights.columns};
+  };
+  if (use == Use::kLookup) return as_in_file();
+  uint8_t* data = allocate(patch_bytes(weights, use));
+  place(data, weights, use);
   Matrix adopted = stored(weights, use);
-  uint8_t* data = allocate(adopted.bytes());
-  place(data, weights, adopted.type);
   adopted.data = reinterpret_cast<const std::byte*>(data);
+  if (use == Use::kTied) tied_[adopted.data] = as_in_file();
   return adopted;
 }
 
 MatrixStack WeightStore::adopt(const MatrixStack& weights) {
-  Matrix first = stored(weights.first, Use::kProduct);
-  const size_t bytes = first.bytes();
+  Matrix first = weights.first;
+  const size_t bytes = patch_bytes(first, Use::kProduct);
   uint8_t* data = allocate(bytes * weights.count);
-  const bool verbatim = first.type == weights.first.type && weights.stride == bytes;
-  if (verbatim) upload(data, weights.first.data, bytes * weights.count);
+  const bool in_one = weights.stride == first.bytes() && first.rows % kTileRows == 0;
+  if (in_one) place(data, first.slice(0, first.rows * weights.count), Use::kProduct);
 
   std::vector<const uint8_t*> addresses(weights.count);
   for (int i = 0; i < weights.count; ++i) {
     addresses[i] = data + bytes * i;
-    if (!verbatim) place(data + bytes * i, weights[i], first.type);
+    if (!in_one) place(data + bytes * i, weights[i], Use::kProduct);
   }
   first.data = copy(std::as_bytes(std::span(addresses)));
-  return {first, weights.count, 0};
+  return {stored(first, Use::kProduct), weights.count, 0};
 }
 
 Vector WeightStore::adopt(Vector values) {
@@ -90,15 +118,26 @@ void WeightStore::finish_loading() {
 
 DeviceMatrix WeightStore::describe(const Matrix& weights, Use use) const {
   const std::span<const uint32_t> grid = grid_words(weights.type);
-  return {.data = reinterpret_cast<const uint8_t*>(weights.data),
-          .grid = grids_.at(grid.data()),
-          .grid_bytes = static_cast<int>(grid.size_bytes()),
-          .rows = weights.rows,
-          .groups = weights.columns / kGroup,
-          .row_bytes = static_cast<int>(weights.row_bytes()),
-          .bytes_of_8_groups = static_cast<int>(bytes_of(weights.type, 8 * kGroup)),
-          .type = weights.type,
-          .takes_codes = type_info(weights.type).quantised() && use != Use::kPrecise};
+  DeviceMatrix matrix = patches_of(weights, use);
+  matrix.grid = grids_.at(grid.data());
+  matrix.grid_bytes = static_cast<int>(grid.size_bytes());
+  return matrix;
+}
+
+Table WeightStore::table(const Matrix& weights) const {
+  const auto tied = tied_.find(weights.data);
+  const Matrix& rows = tied != tied_.end() ? tied->second : weights;
+  return {.data = reinterpret_cast<const uint8_t*>(rows.data),
+          .grid = grids_.at(grid_words(rows.type).data()),
+          .rows = rows.rows,
+          .groups = rows.columns / kGroup,
+          .row_bytes = static_cast<int>(rows.row_bytes()),
+          .type = rows.type};
+}
+
+WeightStore::Staging& WeightStore::staging() {
+  if (!staging_) staging_ = std::make_unique<Staging>(driver_);
+  return *staging_;
 }
 
 uint8_t* WeightStore::allocate(size_t bytes) {
@@ -117,17 +156,17 @@ uint8_t* WeightStore::allocate(size_t bytes) {
 
 void WeightStore::upload(uint8_t* to, const std::byte* from, size_t bytes) {
   if (bytes <= kTaskBytes) return driver_.upload(to, from, bytes);
-  if (!staging_) staging_ = std::make_unique<Staging>(driver_);
+  auto& [threads, buffers, landing] = staging();
   for (size_t done = 0; done < bytes; done += kStagingBytes) {
     const size_t size = std::min(bytes - done, kStagingBytes);
-    uint8_t* buffer = staging_->buffers[0].get();
-    staging_->threads.run(static_cast<int>(ceil_div(size, kTaskBytes)), [&](int task, int) {
+    uint8_t* buffer = buffers[0].get();
+    threads.run(static_cast<int>(ceil_div(size, kTaskBytes)), [&](int task, int) {
       const size_t at = task * kTaskBytes;
       std::memcpy(buffer + at, from + done + at, std::min(size - at, kTaskBytes));
     });
     driver_.synchronise();  // which frees the other buffer
     driver_.upload(to + done, buffer, size);
-    std::swap(staging_->buffers[0], staging_->buffers[1]);
+    std::swap(buffers[0], buffers[1]);
   }
 }
 
@@ -137,11 +176,34 @@ const std::byte* WeightStore::copy(std::span<const std::byte> bytes) {
   return reinterpret_cast<const std::byte*>(data);
 }
 
-void WeightStore::place(uint8_t* to, const Matrix& weights, WeightType type) {
-  if (type == weights.type) return upload(to, weights.data, weights.bytes());
-  std::vector<float> wide(static_cast<size_t>(weights.rows) * weights.columns);
-  dequantise(weights.type, weights.data, wide);
-  upload(to, reinterpret_cast<const std::byte*>(wide.data()), wide.size() * sizeof(float));
+void WeightStore::place(uint8_t* to, const Matrix& weights, Use use) {
+  Matrix landed = stored(weights, use);
+  uint8_t* landing = staging().landing.get();
+  landed.data = reinterpret_cast<const std::byte*>(landing);
+  const int step = static_cast<int>(kStagingBytes / (kTileRows * landed.row_bytes())) * kTileRows;
+  if (step == 0)
+    reject("rows of {} weights are too long for a GPU: use --device cpu", weights.columns);
+
+  std::vector<float> wide;
+  for (int first = 0; first < weights.rows; first += step) {
+    landed.rows = std::min(step, weights.rows - first);
+    const std::byte* from = weights.row(first);
+    if (landed.type != weights.type) {
+      wide.resize(static_cast<size_t>(landed.rows) * landed.columns);
+      dequantise(weights.type, from, wide);
+      from = reinterpret_cast<const std::byte*>(wide.data());
+    }
+    upload(landing, from, landed.bytes());
+
+    DeviceMatrix patches = describe(landed, use);
+    patches.data = to + static_cast<size_t>(first / kTileRows) * patches.tile_bytes();
+    Queue queue;
+    queue.add(Repack{{}, table(landed), patches},
+              {"repacking",
+               {ceil_div(patches.tiles() * patches.patches, Repack::kWarps)},
+               Repack::kWarps * kLanes});
+    driver_.launch(queue.launches());
+  }
 }
 
 }  // namespace lode::gpu

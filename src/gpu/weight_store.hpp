@@ -1,4 +1,5 @@
-// Weights in the card's memory. They keep the layout of their file.
+// Weights in the card's memory. Matrices become patches as they load; tables keep the layout of
+// their file.
 #pragma once
 
 #include <array>
@@ -27,8 +28,11 @@ class WeightStore {
   /// Frees what only loading needs.
   void finish_loading();
 
-  /// An adopted matrix as kernels see it.
+  /// A matrix that was adopted for products, as kernels see it.
   DeviceMatrix describe(const Matrix& weights, Use use = Use::kProduct) const;
+  /// The same for lookups, in a matrix that was adopted for those or lies on the card as in its
+  /// file.
+  Table table(const Matrix& weights) const;
 
  private:
   /// What lets several threads feed the copy engine: one buffer fills while the other is sent.
@@ -37,17 +41,21 @@ class WeightStore {
 
     ThreadPool threads;
     std::array<Allocation, 2> buffers;
+    Allocation landing;  // on the card, for rows that are to be repacked
   };
 
+  Staging& staging();
   uint8_t* allocate(size_t bytes);
   void upload(uint8_t* to, const std::byte* from, size_t bytes);
   const std::byte* copy(std::span<const std::byte> bytes);
-  void place(uint8_t* to, const Matrix& weights, WeightType type);
+  /// Writes the patches of `weights`, which may stand for several matrices, to `to`.
+  void place(uint8_t* to, const Matrix& weights, Use use);
 
   Driver& driver_;
   std::vector<Allocation> allocations_;
   std::vector<std::span<uint8_t>> gaps_;              // the unused ends of the allocations
   std::map<const uint32_t*, const uint32_t*> grids_;  // from the host's copy to the card's
+  std::map<const std::byte*, Matrix> tied_;           // from a matrix's patches to its table
   std::unique_ptr<Staging> staging_;
 };
 

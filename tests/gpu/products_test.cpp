@@ -57,7 +57,7 @@ class EveryType : public OnCard<TypeInfo> {
     const Input input = arena.take_input(rows, weights.columns);
     auto* results = arena.take<float>(out.size());
     const Matrix table = {std::as_bytes(inputs).data(), WeightType::F32, rows, weights.columns};
-    queue.add(DecodeRows{{}, store.describe(store.adopt(table, Use::kLookup)), input},
+    queue.add(DecodeRows{{}, store.table(store.adopt(table, Use::kLookup)), input},
               {"input", {weights.columns / kGroup, rows}, kLanes});
     multiply(pass, {"product", {store.describe(weights, use)}, input, rows, results});
     driver->launch(queue.launches());
@@ -81,7 +81,7 @@ class EveryType : public OnCard<TypeInfo> {
     EXPECT_TRUE(test::products_match(first(Path::kPrompt, 70), expected));
     const std::vector<float> eleven = first(Path::kDecode, 11);
     EXPECT_TRUE(test::products_match(eleven, std::span(expected).first(eleven.size())));
-    for (const int count : {1, 3}) {
+    for (const int count : {1, 3, 4, 6}) {
       EXPECT_TRUE(
           std::ranges::equal(first(Path::kDecode, count), std::span(eleven).first(count * rows)))
           << count;
@@ -112,7 +112,7 @@ TEST_P(EveryType, IsLookedUpExactly) {
   const Row last = {.token = kRows - 1};
   driver->upload(row, &last, sizeof last);
   Queue queue;
-  queue.add(Embed{{}, store.describe(store.adopt(table.matrix(), Use::kLookup)), row, out, 1},
+  queue.add(Embed{{}, store.table(store.adopt(table.matrix(), Use::kTied)), row, out, 1},
             {"lookup", {kColumns / kLanes}, kLanes});
   driver->launch(queue.launches());
 

@@ -10,6 +10,10 @@
 //                             four that stand 16 further on
 //   scale(block, run)         of the `run`-th 16 weights
 //   offset(block, run)        only where kHasOffset
+//   kCodeBits                 if not 0, the codes have this many bits each and fill one end of the
+//                             block, which `scale` and `offset` never read
+//   level_nibbles(block, group, quad)
+//                             only where those bits name the levels of iq4_nl.hpp
 //
 // The block layouts are those of ggml (MIT licence).
 #pragma once
@@ -57,9 +61,16 @@ LODE_SHARED Codes bit_plane(uint32_t word, int quad) {
   return {spread_bits(word), spread_bits(word >> 16)};
 }
 
-/// Negates the bytes that `signs` marks with a 1. None of them is 0, so nothing carries.
-LODE_SHARED uint32_t negate(uint32_t bytes, uint32_t signs) {
-  return (bytes ^ signs * 255) + signs;
+/// Negates the four bytes that bits `first` to `first + 3` of `signs` mark. No byte is 0, and
+/// `first` is at most 7.
+LODE_SHARED uint32_t negate(uint32_t bytes, uint32_t signs, int first) {
+  const uint32_t top_bits = (signs & 15U << first) * (0x10204080U >> first);
+#ifdef __CUDA_ARCH__
+  const uint32_t marked = permute_bytes(top_bits, 0, 0xBA98);  // these selectors copy the top bit
+#else
+  const uint32_t marked = (top_bits >> 7 & 0x01010101) * 255;
+#endif
+  return (bytes & ~marked) | ((0x01010100 - bytes) & marked);
 }
 
 /// Seven stored signs, and above them the eighth, which makes the number of minus signs even.
@@ -74,7 +85,7 @@ LODE_SHARED uint32_t with_parity(uint32_t signs) {
 
 /// A quad's half of the eight magnitudes at `point` of a grid, with its half of eight signs.
 LODE_SHARED uint32_t signed_half(const uint32_t* grid, uint32_t point, uint32_t signs, int quad) {
-  return negate(grid[2 * point + quad % 2], spread_bits(signs >> 4 * (quad % 2)));
+  return negate(grid[2 * point + quad % 2], signs, 4 * (quad % 2));
 }
 
 /// d · (byte `index` of `word` - bias), for a d of at most 11 significant bits.
@@ -98,6 +109,8 @@ struct Block {
   static constexpr int kRun = 32;  // weights that share a scale and an offset: 16 or 32
   static constexpr bool kHasOffset = false;
   static constexpr Grid kGrid = Grid::kNone;
+  static constexpr int kCodeBits = 0;
+  static constexpr bool kCodesFirst = false;  // which end they fill
 
   LODE_SHARED static uint32_t u16(const uint8_t* at) { return load<uint16_t>(at); }
   LODE_SHARED static float f16(const uint8_t* at) { return f16_to_float(load<uint16_t>(at)); }

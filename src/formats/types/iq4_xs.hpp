@@ -7,9 +7,14 @@ namespace lode::types {
 /// Bytes: the scales' factor (2), six-bit scales as high pairs (2) and low nibbles (4), nibbles
 /// (128).
 struct IQ4_XS : Block<WeightType::IQ4_XS, 256, 136> {
+  static constexpr int kCodeBits = 4;
+
+  LODE_SHARED static uint32_t level_nibbles(const uint8_t* block, int group, int quad) {
+    return u32(block + 8 + 16 * group + 4 * quad);
+  }
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {
-    return iq4_levels(u32(block + 8 + 16 * group + 4 * quad));
+    return iq4_levels(level_nibbles(block, group, quad));
   }
   LODE_SHARED static float scale(const uint8_t* block, int run) {
     // The four even groups are decoded together, and so are the odd ones.

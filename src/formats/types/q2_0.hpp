@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: scale (2), two-bit codes that fill each byte from its low end (16).
 struct Q2_0 : Block<WeightType::Q2_0, 64, 18> {
   static constexpr int kZero = 1;
+  static constexpr int kCodeBits = 2;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {

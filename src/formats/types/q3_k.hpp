@@ -9,6 +9,8 @@ namespace lode::types {
 struct Q3_K : Block<WeightType::Q3_K, 256, 110> {
   static constexpr int kZero = 4;
   static constexpr int kRun = 16;
+  static constexpr int kCodeBits = 3;
+  static constexpr bool kCodesFirst = true;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {

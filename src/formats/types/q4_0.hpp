@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: scale (2), nibbles (16).
 struct Q4_0 : Block<WeightType::Q4_0, 32, 18> {
   static constexpr int kZero = 8;
+  static constexpr int kCodeBits = 4;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int /*group*/, int quad,
                                  const uint32_t* /*grid*/) {

@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: scale (2), offset (2), nibbles (16).
 struct Q4_1 : Block<WeightType::Q4_1, 32, 20> {
   static constexpr bool kHasOffset = true;
+  static constexpr int kCodeBits = 4;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int /*group*/, int quad,
                                  const uint32_t* /*grid*/) {

@@ -30,6 +30,8 @@ struct ScalesAndMinima : Block<Type, 256, Bytes> {
 
 /// Bytes: scales and minima (16), nibbles with two groups in each 32 bytes (128).
 struct Q4_K : ScalesAndMinima<WeightType::Q4_K, 144> {
+  static constexpr int kCodeBits = 4;
+
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {
     return fields(block + 16 + 32 * (group / 2), quad, 4 * (group % 2), 15);

@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: scale (2), fifth bits (4), nibbles (16).
 struct Q5_0 : Block<WeightType::Q5_0, 32, 22> {
   static constexpr int kZero = 16;
+  static constexpr int kCodeBits = 5;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int /*group*/, int quad,
                                  const uint32_t* /*grid*/) {

@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: scale (2), offset (2), fifth bits (4), nibbles (16).
 struct Q5_1 : Block<WeightType::Q5_1, 32, 24> {
   static constexpr bool kHasOffset = true;
+  static constexpr int kCodeBits = 5;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int /*group*/, int quad,
                                  const uint32_t* /*grid*/) {

@@ -8,6 +8,8 @@ namespace lode::types {
 struct Q6_K : Block<WeightType::Q6_K, 256, 210> {
   static constexpr int kZero = 32;
   static constexpr int kRun = 16;
+  static constexpr int kCodeBits = 6;
+  static constexpr bool kCodesFirst = true;
 
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {

@@ -9,6 +9,11 @@ constexpr int kAttendWarps = Attend::kThreads / kLanes;
 constexpr int kWarpKeys = kTileKeys / kAttendWarps;
 constexpr float kNothing = -__builtin_huge_valf();
 
+/// The key that column g of a tile stands for. Two neighbouring columns read 128 bytes together,
+/// and lie four keys apart to reach different banks. A lane's two scores thereby are those of t and
+/// t + 4.
+LODE_DEVICE int spread_line() { return (tile_line() >> 1) + 4 * (tile_line() & 1); }
+
 /// The running softmax of 16 query heads. A warp scores a quarter of each tile's keys, and then
 /// weighs all of the tile's values for a quarter of the head.
 template <int Size>

@@ -28,12 +28,6 @@ LODE_DEVICE int whole_warp() { return shuffle(warp(), 0); }
 LODE_DEVICE int tile_line() { return lane() >> 2; }
 LODE_DEVICE int tile_quad() { return lane() & 3; }
 
-/// The row of shared memory that line g of a tile stands for. Two neighbouring lines read 128 bytes
-/// together, and lie four rows apart to reach different banks. A lane's two columns of the result
-/// thereby become t and t + 4.
-LODE_DEVICE int spread(int line) { return (line >> 1) + 4 * (line & 1); }
-LODE_DEVICE int spread_line() { return spread(tile_line()); }
-
 template <class T>
 LODE_DEVICE T& shared_as() {
   return *reinterpret_cast<T*>(shared_bytes());
@@ -166,38 +160,38 @@ LODE_DEVICE void store_input(const Input& input, int row, int column, float valu
     CodeGroup& group = input.codes[index];
     group.codes[lane()] = static_cast<int8_t>(code);
     if (lane() == 0) {
-      group.summary = {rounding.scale, sum, rounding.scale * static_cast<float>(sum), low_sum};
+      const auto total = [&](int codes) { return rounding.scale * static_cast<float>(codes); };
+      store(&group.scale,
+            Floats4{{rounding.scale, total(sum), total(low_sum), total(sum - low_sum)}});
     }
   }
 }
 
-/// One element of a Deposit. It reads when it is made, so that a kernel can hide the wait.
+/// One element of a Deposit. It reads when it is made, which may be before `await_inputs`: the
+/// kernel before a branch's last writes neither X nor g.
 class Depositor {
  public:
-  LODE_DEVICE Depositor(const Deposit& to, int row, int column, bool active)
-      : residual_(element(to.residual, row * to.streams, to.width, column)),
-        branch_(element(to.branch, row, to.width, column)),
-        width_(to.width),
-        streams_(active ? to.streams : 0) {
-    if (active && to.gains != nullptr) gains_ = load<Floats4>(to.gains + row * kMaxStreams);
+  LODE_DEVICE Depositor(const Deposit& to, int row, int column, bool active) {
+    if (!active) return;
+    if (to.gains != nullptr) gains_ = fresh(reinterpret_cast<const Floats4*>(to.gains) + row);
+    const float* residual = element(to.residual, row * to.streams, to.width, column);
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < streams_) before_[c] = residual_[c * width_];
+      if (c < to.streams) before_[c] = load_fresh(residual + c * to.width);
     }
   }
 
-  LODE_DEVICE void add(float y) const {
-    *branch_ = y;
+  /// Takes the constructor's arguments again, since keeping them would cost registers.
+  LODE_DEVICE void add(const Deposit& to, int row, int column, float y) const {
+    *element(to.branch, row, to.width, column) = y;
+    float* residual = element(to.residual, row * to.streams, to.width, column);
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < streams_) residual_[c * width_] = fmaf(gains_[c], y, before_[c]);
+      if (c < to.streams) residual[c * to.width] = fmaf(gains_[c], y, before_[c]);
     }
   }
 
  private:
-  float* residual_;
-  float* branch_;
-  int width_, streams_;
   Floats4 gains_ = {{1, 1, 1, 1}};
   Floats4 before_ = {};
 };

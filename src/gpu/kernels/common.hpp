@@ -62,12 +62,9 @@ struct alignas(16) SpanEntry {
 /// 32 values of a product's input, rounded to int8.
 struct alignas(16) CodeGroup {
   int8_t codes[kGroup];
-  struct alignas(16) Summary {
-    float scale;
-    int sum;      // of the codes
-    float total;  // scale · sum
-    int low_sum;  // of the first 16 codes
-  } summary;
+  float scale;
+  float total;      // of the rounded values
+  float halves[2];  // the same, of the first 16 and of the rest
 };
 
 /// 32 values of a product's input, each the sum of two bfloat16 numbers: float32's range, with 16
@@ -83,43 +80,55 @@ struct Input {
   int groups;  // in a row
 };
 
-/// A matrix in the layout of its file.
+/// Rows of weights in the layout of their file.
+struct Table {
+  const uint8_t* data;
+  const uint32_t* grid;  // the type's lookup table
+  int rows, groups;
+  int row_bytes;
+  WeightType type;
+};
+
+/// The groups in a patch of a type whose blocks have `block_weights`.
+LODE_SHARED constexpr int patch_groups(int block_weights, bool takes_codes) {
+  return !takes_codes ? 1 : block_weights > 4 * kGroup ? block_weights / kGroup : 4;
+}
+
+/// A matrix as the products read it. Each tile of 16 rows is a run of patches (patches.cuh), which
+/// take as many bytes as their weights do in the file. Zeros fill the last tile and patch.
 struct DeviceMatrix {
   const uint8_t* data;
   const uint32_t* grid;  // the type's lookup table
   int grid_bytes;
   int rows, groups;
-  int row_bytes;
-  int bytes_of_8_groups;
+  int patches;  // in a tile
+  int patch_bytes;
+  int patch_input_bytes;  // of one row of input
   WeightType type;
   bool takes_codes;  // else it takes SplitGroups
 
-  /// The size of a whole number of blocks.
-  LODE_SHARED int bytes(int group_count) const { return group_count * bytes_of_8_groups >> 3; }
-  LODE_SHARED int input_bytes(int group_count) const {
-    return group_count * static_cast<int>(takes_codes ? sizeof(CodeGroup) : sizeof(SplitGroup));
+  LODE_SHARED int tiles() const { return ceil_div(rows, kTileRows); }
+  LODE_SHARED int tile_bytes() const { return patches * patch_bytes; }
+  LODE_SHARED int group_bytes() const {
+    return static_cast<int>(takes_codes ? sizeof(CodeGroup) : sizeof(SplitGroup));
   }
+  /// A row of input, filled up to whole patches.
+  LODE_SHARED int input_bytes() const { return patches * patch_input_bytes; }
 };
 
 /// The distance of rows in shared memory: an odd number of chunks, which puts eight rows in eight
 /// different sets of banks.
 LODE_SHARED constexpr int pitch_for(int bytes) { return ((bytes + kChunk - 1) >> 4 | 1) * kChunk; }
 
-/// The columns of a matrix that pass through shared memory together.
-struct Panel {
-  static constexpr int kMostBytes = 512;  // of a row, with its lead
+/// The shared memory of a decode product starts with zeros, which stand for a patch's input.
+inline constexpr int kZeroBytes = 8 * sizeof(CodeGroup);
 
-  int groups;
-  int lead;  // the most bytes by which a row can start past a chunk boundary
-  int pitch;
-};
-
-/// A matrix, and how warps share its columns.
+/// A matrix, and how its patches pass through a warp's shared memory.
 struct Factor {
   DeviceMatrix matrix;
-  Panel panel;
-  int warp_groups;
-  int buffer_bytes;  // a warp's shared memory for panels
+  int warp_patches;  // that a warp takes of a tile
+  int batch;         // the patches in each of its two buffers
+  int buffer_bytes;  // of both
 };
 
 /// Where a branch's output y goes: X_c += g_c y.

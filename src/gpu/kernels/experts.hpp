@@ -35,17 +35,18 @@ struct Route {
   Choice* choices;  // [rows, used + 1]
 };
 
-// On the decode path each row's experts are multiplied by that row alone. That is cheaper than a
-// full tile, and rows that chose the same expert find its weights in the L2 cache.
-
-/// silu(gate x) ⊙ up x. Block (x, row, z) makes group x for one choice, whose warps divide
-/// gate and up, their two tiles, and the columns.
+/// silu(gate x) ⊙ up x on the decode path. Block (x, row, z) makes group x for one choice. Its
+/// warps divide gate and up, their two tiles, and the columns.
+///
+/// A second row costs a block little, so an even row's block also serves the next row if that chose
+/// the same expert. Other rows that did find its weights in the L2 cache.
 struct ExpertsUp {
   static constexpr int kMaxParts = 3;
+  using Results = float[kMaxParts][2][2][kGroup];  // by part, gate or up, and row
 
   /// Shared memory for a matrix's lookup table and input.
   LODE_SHARED static int room_bytes(const DeviceMatrix& matrix) {
-    return matrix.grid_bytes + matrix.input_bytes(matrix.groups);
+    return matrix.grid_bytes + 2 * pitch_for(matrix.input_bytes());
   }
 
   Stage stage;
@@ -53,17 +54,17 @@ struct ExpertsUp {
   Input input;
   Input out;  // [rows, used + 1]
   int used;
-  int warp_tiles;          // 1 or 2
+
   int room, buffer_bytes;  // the largest that the factors need
   Factor factors[2][2];    // [routed, shared][gate, up]
 };
 
-/// The weighted sum of `down`'s products. Block (x, row) takes some tiles, with a warp for each
+/// The weighted sum of `down`'s products. Block (row, y) takes some tiles, with a warp for each
 /// choice.
 struct ExpertsDown {
   /// The shared expert's warp comes last, and may take more than the others.
   LODE_SHARED static int warp_bytes(const Factor& factor) {
-    return factor.matrix.input_bytes(factor.matrix.groups) + factor.buffer_bytes;
+    return factor.matrix.input_bytes() + factor.buffer_bytes;
   }
 
   Stage stage;
@@ -71,7 +72,7 @@ struct ExpertsDown {
   const Choice* choices;
   int used;
   Input input;
-  int rows;  // of weights in a block, no more than it has threads
+  int tiles;  // in a block, with no more rows than it has threads
   Deposit deposit;
 };
 

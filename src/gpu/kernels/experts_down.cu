@@ -5,41 +5,47 @@ namespace lode::gpu {
 
 LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   const int own = whole_warp();
-  const int row = block().y;
+  const int row = block().x;
   const int slot = row * (args.used + 1) + own;
   const bool shared = own == args.used;
   const Factor& factor = args.factors[shared ? 1 : 0];
   const DeviceMatrix& matrix = factor.matrix;
-  const int first_row = block().x * args.rows;
-  const int rows = lesser(args.rows, matrix.rows - first_row);
+  const int first_tile = block().y * args.tiles;
+  const int tiles = lesser(args.tiles, matrix.tiles() - first_tile);
+  const int rows = args.tiles * kTileRows;
   const Choice choice = fresh(args.choices + slot);
 
-  const int routed_grid = args.factors[0].matrix.grid_bytes;
-  copy_grid(args.factors[0].matrix, shared_bytes());
-  copy_grid(args.factors[1].matrix, shared_bytes() + routed_grid);
-  auto* results = reinterpret_cast<float*>(shared_bytes() + routed_grid +
-                                           args.factors[1].matrix.grid_bytes);  // [choice, row]
-  uint8_t* input = reinterpret_cast<uint8_t*>(results + warps() * args.rows) +
+  uint8_t* routed_grid = write_zeros();
+  uint8_t* shared_grid = routed_grid + args.factors[0].matrix.grid_bytes;
+  auto* results =
+      reinterpret_cast<float*>(shared_grid + args.factors[1].matrix.grid_bytes);  // [choice, row]
+  uint8_t* input = reinterpret_cast<uint8_t*>(results + warps() * rows) +
                    own * ExpertsDown::warp_bytes(args.factors[0]);
-  WarpProduct<Inputs::kOne> product(
-      factor, {shared ? matrix.data : choice.down, first_row, rows, 0, matrix.groups},
-      input + matrix.input_bytes(matrix.groups));
+  copy_grid(args.factors[0].matrix, routed_grid);
+  copy_grid(args.factors[1].matrix, shared_grid);
+  const int column = first_tile * kTileRows + thread();
+  const bool writes = thread() < tiles * kTileRows;
+  const Depositor depositor(args.deposit, row, column, writes);
+  WarpProduct product(factor,
+                      {element(shared ? matrix.data : choice.down, first_tile, matrix.tile_bytes()),
+                       tiles, matrix.patches},
+                      input + matrix.input_bytes());
 
   const uint8_t* from = pinned(input_at(args.input, matrix, slot));
   await_inputs(args.stage);
-  copy_together(input, from, matrix.input_bytes(matrix.groups), lane(), kLanes);
+  copy_input(input, from, matrix, lane(), kLanes);
   await_all_copies();
   sync_block();
-  const auto* grid = reinterpret_cast<const uint32_t*>(shared_bytes() + (shared ? routed_grid : 0));
-  product.multiply(InputRows::at(input, 0, 1), grid, [&](int tile, const Floats4& sums) {
-    publish({{sums[0] * choice.weight, 0, sums[2] * choice.weight, 0}},
-            results + own * args.rows + tile * kTileRows, 0, 1);
-  });
-
-  const bool writes = thread() < rows;
-  const Depositor depositor(args.deposit, row, first_row + thread(), writes);
+  product.multiply(InputRows<1>::at(input, 0, 1),
+                   reinterpret_cast<const uint32_t*>(shared ? shared_grid : routed_grid),
+                   [&](int tile, const Floats4& sums) {
+                     publish({{sums[0] * choice.weight, 0, sums[2] * choice.weight, 0}},
+                             results + own * rows + tile * kTileRows, 0, 1);
+                   });
   sync_block();
-  if (writes) depositor.add(sum_parts<Route::kMaxUsed + 1>(results + thread(), args.rows, warps()));
+  if (writes)
+    depositor.add(args.deposit, row, column,
+                  sum_parts<Route::kMaxUsed + 1>(results + thread(), rows, warps()));
 }
 
 }  // namespace lode::gpu

@@ -1,293 +1,223 @@
-// The product of 16 rows of weights with 8 rows of input over one group of 32 columns, both read
-// from shared memory. Every matrix kernel is a loop around this.
+// The product of a patch with up to eight rows of input, both read from shared memory. Every matrix
+// kernel is a loop around this.
 //
-// A lane's four sums are weight rows spread_line() and 8 further on, each with input rows
-// tile_quad() and 4 further on.
+// A lane's four sums are weight rows tile_line() and 8 further on, each with two neighbouring rows
+// of input.
 #pragma once
 
-#include "formats/decoders.hpp"
-#include "gpu/kernels/basics.cuh"
+#include "gpu/kernels/patches.cuh"
 
 namespace lode::gpu {
 
-/// Where a lane reads weights: its two rows, the type's lookup table, and the 16 bytes that it
-/// names in `load_tiles`.
-struct WeightRows {
-  const uint8_t* row[2];
-  const uint32_t* grid;
-  const uint8_t* named;
-
-  LODE_DEVICE WeightRows operator+(int bytes) const {
-    return {{row[0] + bytes, row[1] + bytes}, grid, named + bytes};
-  }
-};
-
-/// Where a lane reads input: the row that it feeds to the tensor cores, the two that it sums, and
-/// the 16 bytes that it names in `load_tiles`.
+/// Where a lane reads input, for a product with at most `Rows` rows of it.
+///
+/// With fewer than eight, the spare columns of the tensor cores' tile stand for further groups: a
+/// column holds its row's codes for one of kSpread consecutive groups, and zeros for the others. A
+/// lane then scales only its own one of those groups, which is most of a product's work.
+template <int Rows>
 struct InputRows {
-  const uint8_t* fed;
-  const uint8_t* summed[2];
-  const uint8_t* named;
+  static constexpr int kColumns = Rows < 2 ? 2 : Rows;  // for each group
+  static constexpr int kSpread = kTileInputs / kColumns;
 
-  /// For `count` rows, `pitch` bytes apart. The last stands in for the rest of the tile.
+  const uint8_t* named;      // in `load_tiles`
+  const uint8_t* summed[2];  // the rows whose sums the lane holds
+
+  /// For `count` rows, `pitch` bytes apart. The last stands in for the rest.
   LODE_DEVICE static InputRows at(const uint8_t* rows, int pitch, int count) {
-    const auto row = [&](int index) { return rows + lesser(index, count - 1) * pitch; };
-    return {row(spread_line()),
-            {row(tile_quad()), row(tile_quad() + 4)},
-            row(spread(lane() % 8)) + lane() / 8 * 16};
+    const auto row = [&](int index) { return rows + lesser(index % kColumns, count - 1) * pitch; };
+    return {row(lane() % kTileInputs), {row(2 * tile_quad()), row(2 * tile_quad() + 1)}};
   }
   LODE_DEVICE InputRows operator+(int bytes) const {
-    return {fed + bytes, {summed[0] + bytes, summed[1] + bytes}, named + bytes};
+    return {named + bytes, {summed[0] + bytes, summed[1] + bytes}};
+  }
+
+  /// Which of kSpread groups the lane's sums are of.
+  LODE_DEVICE static unsigned own_group() { return 2U * tile_quad() / kColumns; }
+
+  /// The operands of a pair of groups.
+  LODE_DEVICE Words4 codes(int pair) const {
+    const int group = lane() / 16;
+    const bool own = (2 * pair + group) % kSpread == lane() % kTileInputs / kColumns;
+    const uint8_t* first =
+        own ? named + group * sizeof(CodeGroup) + lane() / 8 % 2 * kChunk : shared_bytes();
+    return load_tiles(first + 2 * pair * sizeof(CodeGroup));
   }
 };
+
+template <class Patch>
+struct Product;
 
 /// Quantised weights by int8 input: exact integer sums, scaled in float32.
 template <Quantised Decoder>
-struct IntegerProduct {
+struct Product<IntegerPatch<Decoder>> {
+  using Patch = IntegerPatch<Decoder>;
   using Group = CodeGroup;
-  using Summary = CodeGroup::Summary;
   static constexpr bool kInteger = true;
+  static constexpr float kUnit = Patch::kUnit;
   static constexpr int kRuns = kGroup / Decoder::kRun;
-  static constexpr int kBlockGroups = Decoder::kWeights / kGroup;
-  static constexpr int kStepGroups = 8;
-  static constexpr int kStepBytes = kStepGroups / kBlockGroups * Decoder::kBytes;
 
   // An integer sum that starts from the bits of kBias stays a valid float, kBias more than itself.
   // That saves a conversion, and the bias falls out exactly in the scaling.
   static constexpr float kBias = 0x1.8p23F;
   static constexpr int kBiasBits = 0x4B400000;
 
-  /// Of one weight row, over one run.
-  struct Scale {
-    float scale, unbias, offset;
+  /// The integer sums of each run of a group.
+  struct Biased {
+    Ints4 runs[kRuns];
 
-    LODE_DEVICE static Scale of(const uint8_t* row, unsigned group, int run) {
-      const uint8_t* block = row + group / kBlockGroups * Decoder::kBytes;
-      const int index = static_cast<int>(group % kBlockGroups * 2) + run;
-      Scale result = {Decoder::scale(block, index), 0, 0};
-      result.unbias = result.scale * -kBias;
-      if constexpr (Decoder::kHasOffset) result.offset = Decoder::offset(block, index);
-      return result;
+    LODE_DEVICE Biased() {
+#pragma unroll
+      for (Ints4& run : runs) run = {{kBiasBits, kBiasBits, kBiasBits, kBiasBits}};
     }
 
-    LODE_DEVICE void add(float& sum, int biased, const Summary& input, int run) const {
-      sum = fmaf(fmaf(bits_as<float>(biased), scale, unbias), input.scale, sum);
-      if constexpr (Decoder::kHasOffset) {
-        const float total =
-            kRuns == 1 ? input.total : input.scale * static_cast<float>(code_sum(input, run));
-        sum = fmaf(offset, total, sum);
+    LODE_DEVICE void add(Words4 weights, uint32_t first_half, uint32_t second_half) {
+      if constexpr (kRuns == 1) {
+        mma_int8(runs[0], weights, first_half, second_half);
+      } else {
+        mma_int8(runs[0], weights[0], weights[1], first_half);
+        mma_int8(runs[1], weights[2], weights[3], second_half);
       }
     }
   };
 
-  LODE_DEVICE static int code_sum(const Summary& input, int run) {
-    if (kRuns == 1) return input.sum;
-    return run == 0 ? input.low_sum : input.sum - input.low_sum;
-  }
+  /// What a group's integer sums are multiplied by, for the lane's two rows of weights.
+  struct Scales {
+    float scales[2][kRuns], offsets[2][kRuns] = {};
 
-  /// The integer sums' starting values, which also take the zero point out.
-  LODE_DEVICE static Ints4 start(const Summary (&inputs)[2], int run) {
-    const int first = kBiasBits - Decoder::kZero * code_sum(inputs[0], run);
-    const int second = kBiasBits - Decoder::kZero * code_sum(inputs[1], run);
-    return {{first, second, first, second}};
-  }
-
-  LODE_DEVICE static Words4 codes(const WeightRows& rows, unsigned group) {
-    const unsigned offset = group / kBlockGroups * Decoder::kBytes;
-    const auto upper =
-        Decoder::codes(rows.row[0] + offset, group % kBlockGroups, tile_quad(), rows.grid);
-    const auto lower =
-        Decoder::codes(rows.row[1] + offset, group % kBlockGroups, tile_quad(), rows.grid);
-    return {{upper.low, lower.low, upper.high, lower.high}};
-  }
-
-  LODE_DEVICE static Words2 codes(const CodeGroup& group) {
-    const int8_t* first = group.codes + 4 * tile_quad();
-    return {{load<uint32_t>(first), load<uint32_t>(first + kGroup / 2)}};
-  }
-
-  LODE_DEVICE static void multiply(Ints4& sums, Words4 weights, Words2 input, int run) {
-    if constexpr (kRuns == 1) {
-      mma_int8(sums, weights, input[0], input[1]);
-    } else {
-      mma_int8(sums, weights[2 * run], weights[2 * run + 1], input[run]);
-    }
-  }
-
-  struct Weights {
-    Words4 words;
-    Scale scales[2][kRuns];
-
-    LODE_DEVICE Weights(const WeightRows& rows, int group) : words(codes(rows, group)) {
+    LODE_DEVICE Scales(const uint8_t* patch, unsigned group) {
 #pragma unroll
-      for (int i = 0; i < 2 * kRuns; ++i)
-        scales[i % 2][i / 2] = Scale::of(rows.row[i % 2], group, i / 2);
+      for (int i = 0; i < 2 * kRuns; ++i) {
+        scales[i % 2][i / 2] = Patch::scale(patch, i % 2, group, i / 2);
+        if constexpr (Decoder::kHasOffset)
+          offsets[i % 2][i / 2] = Patch::offset(patch, i % 2, group, i / 2);
+      }
+    }
+
+    /// Adds the group's part to the sums with the lane's row `side` of input.
+    LODE_DEVICE void add(Floats4& sums, const Biased& biased, const CodeGroup& input,
+                         int side) const {
+#pragma unroll
+      for (int i = 0; i < 2 * kRuns; ++i) {
+        const int row = i % 2;
+        const int run = i / 2;
+        const float scale = scales[row][run];
+        float& sum = sums[2 * row + side];
+        sum = fmaf(fmaf(bits_as<float>(biased.runs[run][2 * row + side]), scale, scale * -kBias),
+                   input.scale, sum);
+        if constexpr (Decoder::kHasOffset)
+          sum = fmaf(offsets[row][run], kRuns == 1 ? input.total : input.halves[run], sum);
+      }
     }
   };
 
-  struct Inputs {
-    Words2 words;
-    Summary summaries[2];
-
-    LODE_DEVICE Inputs(const InputRows& rows, int group)
-        : words(codes(reinterpret_cast<const CodeGroup*>(rows.fed)[group])),
-          summaries{reinterpret_cast<const CodeGroup*>(rows.summed[0])[group].summary,
-                    reinterpret_cast<const CodeGroup*>(rows.summed[1])[group].summary} {}
-  };
-
-  LODE_DEVICE static void add(Floats4& sums, const Weights& weights, const Inputs& inputs) {
+  /// Group g goes into chain g mod 4, whatever `Rows` is. Of those chains, a lane has the ones of
+  /// its own groups.
+  template <int Rows>
+  LODE_DEVICE static void add(Floats4 (&chains)[4], const uint8_t* patch,
+                              const InputRows<Rows>& input, const uint32_t* grid) {
+    constexpr int kSpread = InputRows<Rows>::kSpread;
+    Biased biased;
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      Ints4 biased = start(inputs.summaries, run);
-      multiply(biased, weights.words, inputs.words, run);
+    for (int pair = 0; pair < Patch::kGroups / 2; ++pair) {
+      const Operands weights = Patch::codes(patch, pair, grid);
+      const Words4 codes = input.codes(pair);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        weights.scales[i / 2][run].add(sums[i], biased[i], inputs.summaries[i % 2], run);
+      for (int i = 0; i < 2; ++i) {
+        biased.add(weights.of[i], codes[2 * i], codes[2 * i + 1]);
+        const int first = 2 * pair + i + 1 - kSpread;
+        if (first % kSpread != 0) continue;
+        const unsigned group = first | input.own_group();
+        const Scales scales(patch, group);
+#pragma unroll
+        for (int side = 0; side < lesser(Rows, 2); ++side) {
+          scales.add(chains[first % 4], biased,
+                     reinterpret_cast<const CodeGroup*>(input.summed[side])[group], side);
+        }
+        biased = {};
       }
     }
   }
 
-  /// Up to eight groups by one row of input. The tile's columns stand for the groups, so a lane
-  /// scales only groups 2t and 2t+1, and adds them to its sum for each weight row.
-  LODE_DEVICE static void add_single(float& upper, float& lower, const WeightRows& rows,
-                                     const uint8_t* input_row, int groups) {
-    const auto* input = reinterpret_cast<const CodeGroup*>(input_row);
-    const Words2 own = codes(input[lesser(tile_line(), groups - 1)]);
-    const unsigned pair = 2 * tile_quad();
-    const Summary summaries[2] = {input[lesser<int>(pair, groups - 1)].summary,
-                                  input[lesser<int>(pair + 1, groups - 1)].summary};
-    Ints4 biased[kRuns];
+  /// (chain 0 + chain 2) + (chain 1 + chain 3).
+  template <int Rows>
+  LODE_DEVICE static Floats4 total(const Floats4 (&chains)[4]) {
+    constexpr int kSpread = InputRows<Rows>::kSpread;
+    Floats4 sums = {};
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) biased[run] = start(summaries, run);
-
-    const auto multiply_group = [&](int group) {
-      const Words4 weights = codes(rows, group);
-      const Words2 column = tile_line() == group ? own : Words2{};
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) multiply(biased[run], weights, column, run);
-    };
-    // A panel is laid out in fours of groups, and what lies past the last group is never scaled.
-#pragma unroll
-    for (int group = 0; group < 4; ++group) multiply_group(group);
-    if (kBlockGroups == kStepGroups || groups > 4) {
-#pragma unroll
-      for (int group = 4; group < kStepGroups; ++group) multiply_group(group);
+    for (int i = 0; i < 4; i += Rows == 1 ? 2 : 1) {
+      const float half =
+          chains[0][i] + (kSpread == 4 ? shuffle_xor(chains[0][i], 2) : chains[2][i]);
+      const float other =
+          kSpread == 1 ? chains[1][i] + chains[3][i] : shuffle_xor(half, 4 / kSpread);
+      sums[i] = (half + other) * kUnit;
     }
-
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (kBlockGroups < kStepGroups && static_cast<int>(pair) + i >= groups) break;
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        Scale::of(rows.row[0], pair + i, run).add(upper, biased[run][i], summaries[i], run);
-        Scale::of(rows.row[1], pair + i, run).add(lower, biased[run][2 + i], summaries[i], run);
-      }
-    }
+    return sums;
   }
 };
 
 /// Weights by input of 16 significant bits, both as sums of bfloat16 numbers.
 template <class Decoder>
-struct SplitProduct {
+struct Product<SplitPatch<Decoder>> {
+  using Patch = SplitPatch<Decoder>;
   using Group = SplitGroup;
   static constexpr bool kInteger = false;
-  static constexpr bool kExact =
-      Decoder::kType == WeightType::BF16;  // the weights need no low part
-  static constexpr int kBlockGroups = 1;
-  static constexpr int kStepGroups = 1;
-  static constexpr int kGroupBytes = kGroup / Decoder::kWeights * Decoder::kBytes;
-  static constexpr int kStepBytes = kStepGroups * kGroupBytes;
+  static constexpr float kUnit = 1;
 
-  struct Weights {
-    Words4 high[2], low[2];  // for each half of the group
+  struct Weights : Patch::Weights {
+    Floats2 scales = {{1, 1}};
 
-    LODE_DEVICE Weights(const WeightRows& rows, int group) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        if constexpr (kExact) {
-          high[half] = load_tiles(rows.named + group * kGroupBytes + half * kGroupBytes / 2);
-        } else {
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            const Words2 parts = pair(rows.row[i % 2] + group * kGroupBytes,
-                                      16 * half + 8 * (i / 2) + 2 * tile_quad());
-            high[half][i] = parts[0];
-            low[half][i] = parts[1];
-          }
-        }
-      }
-    }
-
-    LODE_DEVICE static Words2 pair(const uint8_t* group, int column) {
-      if constexpr (Quantised<Decoder>) {
-        static_assert(Decoder::kType == WeightType::Q8_0);
-        const float scale = Decoder::scale(group, 0);
-        const uint32_t codes = Decoder::u16(group + 2 + column) ^ 0x8080;
-        return split(types::scaled_byte(scale, codes, 0, 128),
-                     types::scaled_byte(scale, codes, 1, 128));
-      } else {
-        const auto both =
-            load<Pack<decltype(Decoder::element(group, 0)), 2>>(group + column * Decoder::kBytes);
-        const auto* bytes = reinterpret_cast<const uint8_t*>(both.values);
-        return split(Decoder::value(bytes, 0), Decoder::value(bytes, 1));
-      }
+    LODE_DEVICE explicit Weights(const uint8_t* patch) : Patch::Weights(Patch::weights(patch)) {
+      if constexpr (Patch::kScaled) scales = {{Patch::scale(patch, 0), Patch::scale(patch, 1)}};
     }
   };
 
   struct Inputs {
     Words4 high, low;
 
-    LODE_DEVICE Inputs(const InputRows& rows, int group)
-        : high(load_tiles(reinterpret_cast<const SplitGroup*>(rows.named)[group].high)),
-          low(load_tiles(reinterpret_cast<const SplitGroup*>(rows.named)[group].low)) {}
+    LODE_DEVICE explicit Inputs(const InputRows<kTileInputs>& rows)
+        : high(load_tiles(group(rows).high)), low(load_tiles(group(rows).low)) {}
+
+    LODE_DEVICE static const SplitGroup& group(const InputRows<kTileInputs>& rows) {
+      return *reinterpret_cast<const SplitGroup*>(rows.named + lane() / 8 * kChunk);
+    }
   };
 
-  /// Into four sums, so that the products need not wait for each other.
-  LODE_DEVICE static void add(Floats4 (&sums)[4], const Weights& weights, const Inputs& inputs) {
-    multiply(sums[0], sums[1], weights.high, inputs.high);
-    multiply(sums[2], sums[3], weights.high, inputs.low);
-    if constexpr (!kExact) multiply(sums[2], sums[3], weights.low, inputs.high);
-  }
-
-  /// Into one. The tensor cores truncate their sums, which would show over a whole row.
+  /// Into one sum. The tensor cores truncate theirs, which would show over a whole row.
   LODE_DEVICE static void add(Floats4& sums, const Weights& weights, const Inputs& inputs) {
     Floats4 own = {};
     multiply(own, own, weights.high, inputs.low);
-    if constexpr (!kExact) multiply(own, own, weights.low, inputs.high);
+    if constexpr (Patch::kHasLow) multiply(own, own, weights.low, inputs.high);
     multiply(own, own, weights.high, inputs.high);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += own[i];
+    for (int i = 0; i < 4; ++i) sums[i] = fmaf(own[i], weights.scales[i / 2], sums[i]);
   }
 
-  LODE_DEVICE static void multiply(Floats4& first, Floats4& second, const Words4 (&halves)[2],
+  /// Into four, so that a warp's few products need not wait for each other.
+  template <int Rows>
+  LODE_DEVICE static void add(Floats4 (&chains)[4], const uint8_t* patch,
+                              const InputRows<Rows>& rows, const uint32_t* /*grid*/) {
+    const Weights weights(patch);
+    const Inputs inputs({rows.named, {}});
+    if constexpr (Patch::kScaled) return add(chains[0], weights, inputs);
+    multiply(chains[0], chains[1], weights.high, inputs.high);
+    multiply(chains[2], chains[3], weights.high, inputs.low);
+    if constexpr (Patch::kHasLow) multiply(chains[2], chains[3], weights.low, inputs.high);
+  }
+
+  template <int Rows>
+  LODE_DEVICE static Floats4 total(const Floats4 (&chains)[4]) {
+    Floats4 sums;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      sums[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+    return sums;
+  }
+
+  LODE_DEVICE static void multiply(Floats4& first, Floats4& second, const Operands& halves,
                                    Words4 input) {
-    mma_bf16(first, halves[0], input[0], input[1]);
-    mma_bf16(second, halves[1], input[2], input[3]);
+    mma_bf16(first, halves.of[0], input[0], input[1]);
+    mma_bf16(second, halves.of[1], input[2], input[3]);
   }
 };
-
-/// Calls `action` with the product of a matrix that takes SplitGroups.
-template <class Action>
-LODE_DEVICE void with_split_product(const DeviceMatrix& matrix, Action&& action) {
-  switch (matrix.type) {
-    case WeightType::BF16:
-      return action(SplitProduct<types::BF16>{});
-    case WeightType::F16:
-      return action(SplitProduct<types::F16>{});
-    case WeightType::Q8_0:
-      return action(SplitProduct<types::Q8_0>{});
-    default:
-      return action(SplitProduct<types::F32>{});
-  }
-}
-
-/// Calls `action` with the product of any matrix.
-template <class Action>
-LODE_DEVICE void with_product(const DeviceMatrix& matrix, Action&& action) {
-  if (!matrix.takes_codes) return with_split_product(matrix, action);
-  with_decoder(matrix.type, [&]<class Decoder>(Decoder) {
-    if constexpr (Quantised<Decoder>) action(IntegerProduct<Decoder>{});
-  });
-}
 
 }  // namespace lode::gpu

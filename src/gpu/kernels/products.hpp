@@ -5,6 +5,15 @@
 
 namespace lode::gpu {
 
+/// Turns rows of a file into patches. A warp takes a patch.
+struct Repack {
+  static constexpr int kWarps = 8;
+
+  Stage stage;
+  Table from;
+  DeviceMatrix to;
+};
+
 /// Several matrices with the same input. The blocks of all of them are numbered in one sequence.
 struct Products {
   static constexpr int kMost = 5;
@@ -13,7 +22,8 @@ struct Products {
     Factor factor;
     float* out;  // [rows, stride]
     int stride;
-    int rows, inputs;  // that a block takes
+    int tile_bits;  // a block takes 2 to this many tiles
+    int inputs;     // and this many rows of input
   };
 
   Input input;
@@ -31,7 +41,7 @@ struct Products {
 /// The decode path. Block (x, y) takes some rows of input by some tiles of weights, and its warps
 /// divide the columns. If `deposit` has a residual, the result goes there and not to `out`.
 ///
-/// Shared memory holds the lookup table, the input, the warps' results and their buffers.
+/// Shared memory holds the zeros, the warps' buffers, the lookup table, the input and the results.
 struct Project {
   static constexpr int kMaxWarps = 12;
 
@@ -40,22 +50,24 @@ struct Project {
   Products products;
 };
 
-/// The same, for one row.
+/// For blocks of at most this many rows of input. Fewer are cheaper.
 struct ProjectOne : Project {};
+struct ProjectFour : Project {};
+struct ProjectEight : Project {};
 
 /// Rows that chose the same expert, as a range of Multiply::order.
 struct alignas(16) ExpertJob {
   int expert, first, count;
 };
 
-/// The prompt path. Block (x, y) takes kRows rows of weights by kInputs rows of input.
+/// The prompt path. Block (x, y) takes kTiles tiles of weights by kInputs rows of input.
 ///
 /// With `jobs`, y counts those instead, and each target's `data` is a table of the experts'
 /// addresses. Entry i of `order` is then a row of the output, whose input is row i / `fan_out`.
 struct Multiply {
   static constexpr int kWarps = 4;
   static constexpr int kWarpTiles = 2;
-  static constexpr int kRows = kWarps * kWarpTiles * kTileRows;
+  static constexpr int kTiles = kWarps * kWarpTiles;
   static constexpr int kInputs = 64;
 
   Stage stage;

@@ -5,7 +5,7 @@
 
 namespace lode::gpu {
 
-template <Inputs Kind>
+template <int Rows>
 LODE_DEVICE void project(const Project& args) {
   const Products& products = args.products;
   const int index = products.target_of(block().y);
@@ -13,61 +13,62 @@ LODE_DEVICE void project(const Project& args) {
   const Factor& factor = target.factor;
   const DeviceMatrix& matrix = factor.matrix;
   const int first_input = block().x * target.inputs;
-  const int count = Kind == Inputs::kOne ? 1 : lesser(products.rows - first_input, target.inputs);
+  const int count = Rows == 1 ? 1 : lesser(products.rows - first_input, target.inputs);
   if (count <= 0) return;
-  const int first_row = (block().y - products.first_blocks[index]) * target.rows;
-  const int rows = lesser(target.rows, matrix.rows - first_row);
-  const int part = whole_warp();
-  const int first_group = part * factor.warp_groups;
+  const int own = whole_warp();
+  const int own_tile = own & ((1 << target.tile_bits) - 1);
+  const int tile = ((block().y - products.first_blocks[index]) << target.tile_bits) + own_tile;
+  const int part = own >> target.tile_bits;
+  const int parts = warps() >> target.tile_bits;
 
-  uint8_t* inputs = shared_bytes() + matrix.grid_bytes;
-  const int pitch = pitch_for(matrix.input_bytes(matrix.groups));
-  auto* results = reinterpret_cast<float*>(inputs + target.inputs * pitch);  // [part, input, row]
-  const int part_results = target.inputs * target.rows;
-  uint8_t* buffers =
-      reinterpret_cast<uint8_t*>(results + warps() * part_results) + part * factor.buffer_bytes;
-  const uint32_t* grid = copy_grid(matrix, shared_bytes());
-  WarpProduct<Kind> product(factor,
-                            {matrix.data, first_row, rows, first_group,
-                             lesser(factor.warp_groups, matrix.groups - first_group)},
-                            buffers);
+  uint8_t* buffers = write_zeros();
+  uint8_t* table = buffers + warps() * factor.buffer_bytes;
+  uint8_t* inputs = table + matrix.grid_bytes;
+  const int pitch = pitch_for(matrix.input_bytes());
+  const int results_each = target.inputs * kTileRows;
+  float* results =
+      reinterpret_cast<float*>(inputs + target.inputs * pitch) + own_tile * parts * results_each;
+  WarpProduct product(factor, Share::of(factor, matrix.data, tile, part),
+                      buffers + own * factor.buffer_bytes);
+  const uint32_t* grid = copy_grid(matrix, table);
+
+  // In the end, each half of a warp finishes the tile for some rows of input.
+  int input = 2 * part + lane() / kTileRows;
+  const int row = tile * kTileRows + lane() % kTileRows;
+  const bool writes = input < count && row < matrix.rows;
+  const bool deposits = args.deposit.residual != nullptr;
+  Depositor depositor(args.deposit, first_input + input, row, writes && deposits);
 
   const uint8_t* from = pinned(input_at(products.input, matrix, first_input));
   await_inputs(args.stage);
 #pragma unroll 1
   for (int r = 0; r < count; ++r) {
-    copy_together(inputs + r * pitch, from + r * matrix.input_bytes(products.input.groups),
-                  matrix.input_bytes(matrix.groups), thread(), threads());
+    copy_input(inputs + r * pitch, from + r * products.input.groups * matrix.group_bytes(), matrix,
+               thread(), threads());
   }
   await_all_copies();
   sync_block();
-  product.multiply(InputRows::at(inputs + matrix.input_bytes(first_group), pitch, count), grid,
-                   [&](int tile, const Floats4& sums) {
-                     publish(sums, results + part * part_results + tile * kTileRows, target.rows,
-                             count);
-                   });
-
-  // Sixteen threads finish a tile for one row of input.
-  const bool deposits = args.deposit.residual != nullptr;
-  const int input = Kind == Inputs::kOne ? 0 : thread() / kTileRows;
-  const int step = Kind == Inputs::kOne ? threads() : kTileRows;
-  int row = Kind == Inputs::kOne ? thread() : thread() % kTileRows;
-  const bool writes = input < count && row < rows;
-  Depositor depositor(args.deposit, first_input + input, first_row + row, writes && deposits);
+  product.multiply(
+      InputRows<Rows>::at(inputs + part * factor.warp_patches * matrix.patch_input_bytes, pitch,
+                          count),
+      grid, [&](int, const Floats4& sums) {
+        publish(sums, results + part * results_each, kTileRows, count);
+      });
   sync_block();
+
   if (!writes) return;
 #pragma unroll 1
   while (true) {
-    const float sum =
-        sum_parts<Project::kMaxWarps>(results + input * target.rows + row, part_results, warps());
+    const float sum = sum_parts<Project::kMaxWarps>(
+        results + input * kTileRows + lane() % kTileRows, results_each, parts);
     if (deposits) {
-      depositor.add(sum);
+      depositor.add(args.deposit, first_input + input, row, sum);
     } else {
-      *element(target.out, first_input + input, target.stride, first_row + row) = sum;
+      *element(target.out, first_input + input, target.stride, row) = sum;
     }
-    row += step;
-    if (row >= rows) return;
-    depositor = Depositor(args.deposit, first_input + input, first_row + row, deposits);
+    input += 2 * parts;
+    if (Rows == 1 || input >= count) return;
+    depositor = Depositor(args.deposit, first_input + input, row, deposits);
   }
 }
 

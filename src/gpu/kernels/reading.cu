@@ -58,8 +58,10 @@ LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 3) {
 
   auto* results = reinterpret_cast<float*>(shared_bytes() + own * args.warp_bytes);
   auto* inputs = reinterpret_cast<uint8_t*>(results + count * HyperDown::kResults);
-  WarpProduct<Inputs::kSplit> product(
-      factor, {factor.matrix.data, injects ? 0 : first_sum, rows, first_group, groups},
+  const int first_patch = (injects ? 0 : block().y) * factor.matrix.patches + first_group;
+  WarpProduct product(
+      factor,
+      {element(factor.matrix.data, first_patch, factor.matrix.patch_bytes), 1, greater(groups, 0)},
       inputs + count * HyperDown::kInputPitch);
   const Floats4 norm = own_rows != 0 ? load<Floats4>(sums.norm + column) : Floats4{};
   const int wide = sums.streams * sums.width;
@@ -91,8 +93,8 @@ LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 3) {
       if (lane() == 0) results[(base + r) * HyperDown::kResults + kTileRows] = squares;
     }
   }
-  product.multiply(
-      InputRows::at(inputs, HyperDown::kInputPitch, count), nullptr,
+  product.multiply_split(
+      InputRows<kTileInputs>::at(inputs, HyperDown::kInputPitch, count),
       [&](int, const Floats4& tile) { publish(tile, results, HyperDown::kResults, count); });
   sync_block();
 
@@ -170,12 +172,11 @@ LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
   auto* results = reinterpret_cast<float*>(shared_bytes());
   uint8_t* buffers = shared_bytes() + HyperUp::kResultBytes;
   uint8_t* inputs = buffers + 2 * sums.streams * args.up.buffer_bytes;
-  const int pitch = pitch_for(matrix.input_bytes(matrix.groups));
-  WarpProduct<Inputs::kSplit> product(
-      args.up,
-      {matrix.data, own / 2 * sums.width + block().y * kGroup + own % 2 * kTileRows,
-       own < 2 * sums.streams ? kTileRows : 0, 0, matrix.groups},
-      buffers + own * args.up.buffer_bytes);
+  const int pitch = pitch_for(matrix.input_bytes());
+  WarpProduct product(args.up,
+                      Share::of(args.up, matrix.data,
+                                own / 2 * sums.width / kTileRows + 2 * block().y + own % 2, 0),
+                      buffers + own * args.up.buffer_bytes);
 
   // The last warps finish the rows, since they have least else to do.
   const int own_row = warps() - 1 - own;
@@ -197,9 +198,11 @@ LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
   const float factors = activate(args, own_sums, count, inputs, pitch);
   const Floats4 residual = read_streams(own_residual);
   sync_block();
-  product.multiply(InputRows::at(inputs, pitch, count), nullptr, [&](int, const Floats4& tile) {
-    publish(tile, results + own * kTileRows, HyperUp::kResults, count);
-  });
+  product.multiply_split(InputRows<kTileInputs>::at(inputs, pitch, count),
+                         [&](int, const Floats4& tile) {
+                           if (own < 2 * sums.streams)
+                             publish(tile, results + own * kTileRows, HyperUp::kResults, count);
+                         });
   sync_block();
 
   if (own_row >= count) return;

@@ -112,7 +112,7 @@ LODE_KERNEL(Combine, 1024, 1) {
       y = fmaf(choices[i].weight, *element(args.routed, row * args.used + i, width, column), y);
     }
   }
-  depositor.add(y);
+  depositor.add(args.deposit, row, column, y);
 }
 
 }  // namespace lode::gpu

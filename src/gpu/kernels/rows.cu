@@ -5,7 +5,7 @@
 namespace lode::gpu {
 namespace {
 
-LODE_DEVICE float weight_at(const DeviceMatrix& matrix, int row, int column) {
+LODE_DEVICE float weight_at(const Table& matrix, int row, int column) {
   const uint8_t* bytes = element(matrix.data, row, matrix.row_bytes);
   return with_decoder(matrix.type, [&]<class Decoder>(Decoder) {
     if constexpr (Quantised<Decoder>) {

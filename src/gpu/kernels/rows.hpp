@@ -16,7 +16,7 @@ struct Fetch {
 /// Ops::embed. Block (x, row).
 struct Embed {
   Stage stage;
-  DeviceMatrix table;
+  Table table;
   const Row* rows;
   float* residual;
   int streams;
@@ -25,7 +25,7 @@ struct Embed {
 /// Decodes table rows of one token, laid end to end, as a row of input. Block (x, row).
 struct DecodeRows {
   Stage stage;
-  DeviceMatrix table;
+  Table table;
   Input out;
 };
 
@@ -62,7 +62,7 @@ struct Remember {
 /// The input of JoinWeights::projection, with a row for each stream. A block takes a row.
 struct Join {
   Stage stage;
-  DeviceMatrix table;
+  Table table;
   const Row* rows;
   const float* residual;
   Input x;

@@ -77,6 +77,13 @@ LODE_DEVICE uint32_t pack_f16(float low, float high) {
   return result;
 }
 
+/// Of two such words of bfloat16.
+LODE_DEVICE uint32_t subtract_bf16(uint32_t from, uint32_t values) {
+  uint32_t result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(values), "r"(0xBF80BF80), "r"(from));
+  return result;
+}
+
 LODE_DEVICE uint64_t nanoseconds() {
   uint64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
@@ -106,8 +113,9 @@ LODE_DEVICE T* pinned(T* address) {
 }
 
 /// Reads from the L2 cache, past whatever this multiprocessor has kept.
-LODE_DEVICE Words4 load_fresh(const void* at) {
-  const uint4 words = __ldcg(static_cast<const uint4*>(at));
+LODE_DEVICE float load_fresh(const float* at) { return __ldcg(at); }
+LODE_DEVICE Words4 load_fresh(const Words4* at) {
+  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(at));
   return {{words.x, words.y, words.z, words.w}};
 }
 
@@ -132,12 +140,11 @@ LODE_DEVICE void copy_async(void* to, const void* from) {
                "l"(from)
                : "memory");
 }
-LODE_DEVICE void copy_async(void* to, const void* from, Reuse reuse, bool wanted = true) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint.L2::128B "
-      "[%0], [%1], 16, %3; }" ::"r"(shared_address(to)),
-      "l"(from), "r"(uint32_t(wanted)), "l"(cache_policy(reuse))
-      : "memory");
+LODE_DEVICE void copy_async(void* to, const void* from, Reuse reuse) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                   shared_address(to)),
+               "l"(from), "l"(cache_policy(reuse))
+               : "memory");
 }
 /// Makes a batch of the copies that this thread has started.
 LODE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -158,7 +165,17 @@ LODE_DEVICE Words4 load_tiles(const void* row) {
   return tiles;
 }
 
-/// The same, with each tile's 16-bit values transposed.
+/// The first two of those tiles.
+LODE_DEVICE Words2 load_two_tiles(const void* row) {
+  Words2 tiles;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
+               : "=r"(tiles[0]), "=r"(tiles[1])
+               : "r"(shared_address(row))
+               : "memory");
+  return tiles;
+}
+
+/// Four tiles, with the 16-bit values of each transposed.
 LODE_DEVICE Words4 load_transposed(const void* row) {
   Words4 tiles;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"

@@ -1,148 +1,117 @@
-// The decode path's product: one warp multiplies consecutive tiles of weights, over a range of
-// columns, by up to eight rows of input. Panels stream through one or two buffers of its own. The
-// order of its sums depends on neither the number of rows nor the panel.
+// The decode path's product: one warp multiplies a run of patches by up to eight rows of input. The
+// patches stream through two buffers of its own. The order of its sums depends on neither the
+// number of rows nor the size of the buffers.
 #pragma once
 
+#include "gpu/kernels/fragments.cuh"
 #include "gpu/kernels/staging.cuh"
 
 namespace lode::gpu {
 
-enum class Inputs : uint8_t {
-  kOne,    // one row, which is cheaper
-  kSome,   // up to eight rows
-  kSplit,  // up to eight rows, by a matrix that is known to take SplitGroups
-};
-
-/// The part of a matrix that a warp takes.
+/// What a warp takes of a matrix: some whole tiles, or a part of one.
 struct Share {
-  const uint8_t* data;  // the matrix, which for an expert is not DeviceMatrix::data
-  int first_row, rows;
-  int first_group, groups;
+  const uint8_t* data;
+  int tiles;
+  int patches;  // of each
+
+  /// Part `part` of a tile. `matrix` is where the weights lie, which for an expert is not the
+  /// factor's `data`. Past the last tile or patch, the share is empty.
+  LODE_DEVICE static Share of(const Factor& factor, const uint8_t* matrix, int tile, int part) {
+    const int all = factor.matrix.patches;
+    const int first = part * factor.warp_patches;
+    const int patches =
+        tile * kTileRows < factor.matrix.rows ? lesser(factor.warp_patches, all - first) : 0;
+    return {element(matrix, tile * all + first, factor.matrix.patch_bytes), 1, greater(patches, 0)};
+  }
 };
 
-template <Inputs Kind>
 class WarpProduct {
  public:
-  /// Starts to copy the first panels, as two batches.
+  /// Starts to fill the buffers, as two batches of copies.
   LODE_DEVICE WarpProduct(const Factor& factor, const Share& share, uint8_t* buffers)
       : factor_(factor),
         buffers_(buffers),
-        rows_(share.rows),
-        groups_(greater(share.groups, 0)),
-        next_tile_(element(share.data, share.first_row, factor.matrix.row_bytes,
-                           factor.matrix.bytes(share.first_group))),
-        lead_(lead_of(next_tile_)),
-        uncopied_rows_(groups_ > 0 ? share.rows : 0) {
+        tiles_(share.tiles),
+        patches_(share.patches),
+        next_(share.data),
+        uncopied_(share.tiles * share.patches * factor.matrix.patch_bytes) {
 #pragma unroll 1
-    for (int buffer = 0; buffer <= last_buffer(); ++buffer) copy_next(buffer);
+    for (int buffer = 0; buffer < 2; ++buffer) refill(buffer);
   }
 
-  /// Calls `emit(tile, sums)` with each tile's product. `input` starts at the share's first group.
+  /// Calls `emit(tile, sums)` with each tile's product. `input` starts at the share's first patch.
+  template <int Rows, class Emit>
+  LODE_DEVICE void multiply(const InputRows<Rows>& input, const uint32_t* grid, Emit&& emit) {
+    with_patch(factor_.matrix, [&]<class Patch>(Patch) { run<Patch>(input, grid, emit); });
+  }
+
+  /// The same, for a matrix that is known to take SplitGroups.
   template <class Emit>
-  LODE_DEVICE void multiply(const InputRows& input, const uint32_t* grid, Emit&& emit) {
-    const auto by = [&]<class Product>(Product) {
-      int buffer = 0;
-      for (int tile = 0; tile * kTileRows < rows_; ++tile) {
-        Floats4 chains[kChains] = {};
-        for (int group = 0; group < groups_;
-             group += factor_.panel.groups, buffer ^= last_buffer()) {
-          await_copies<1>();
-          sync_warp();
-          add_panel<Product>(
-              chains, tile_at(at(buffer), factor_, lead_ + factor_.matrix.bytes(group), grid),
-              input + group * static_cast<int>(sizeof(typename Product::Group)),
-              lesser(factor_.panel.groups, groups_ - group));
-          sync_warp();
-          copy_next(buffer);
-        }
-        emit(tile, total<Product>(chains));
-      }
-    };
-    if constexpr (Kind == Inputs::kSplit) {
-      with_split_product(factor_.matrix, by);
-    } else {
-      with_product(factor_.matrix, by);
-    }
+  LODE_DEVICE void multiply_split(const InputRows<kTileInputs>& input, Emit&& emit) {
+    with_split_patch(factor_.matrix.type,
+                     [&]<class Patch>(Patch) { run<Patch>(input, nullptr, emit); });
   }
 
  private:
-  // Groups 2t and 2t+1 of every eight are summed in chain t. With one row, that is lane t's sum.
-  static constexpr int kChains = 4;
-
-  LODE_DEVICE int last_buffer() const {
-    return factor_.buffer_bytes > kTileRows * factor_.panel.pitch ? 1 : 0;
-  }
-  LODE_DEVICE uint8_t* at(int buffer) const {
-    return buffers_ + buffer * kTileRows * factor_.panel.pitch;
-  }
-
-  LODE_DEVICE void copy_next(int buffer) {
-    if (uncopied_rows_ > 0) {
-      const DeviceMatrix& matrix = factor_.matrix;
-      const int groups = lesser(factor_.panel.groups, groups_ - next_group_);
-      copy_tile(at(buffer), factor_, next_tile_ + matrix.bytes(next_group_), matrix.bytes(groups),
-                uncopied_rows_, Reuse::kNone);
-      next_group_ += groups;
-      if (next_group_ == groups_) {
-        next_group_ = 0;
-        next_tile_ += kTileRows * matrix.row_bytes;
-        uncopied_rows_ -= kTileRows;
-      }
-    }
-    commit_copies();
-    if (last_buffer() == 0) commit_copies();  // in place of the other buffer's batch
-  }
-
-  template <class Product>
-  LODE_DEVICE static void add_panel(Floats4 (&chains)[kChains], WeightRows weights, InputRows input,
-                                    int groups) {
-    constexpr int kStep = Product::kStepGroups;
-#pragma unroll(Product::kInteger ? 1 : 2)
-    for (; groups > 0; groups -= kStep) {
-      if constexpr (!Product::kInteger) {
-        Product::add(chains, {weights, 0}, {input, 0});
-      } else if constexpr (Kind == Inputs::kOne) {
-        Product::add_single(chains[0][0], chains[0][2], weights, input.fed, groups);
-      } else {
-#pragma unroll
-        for (int group = 0; group < kStep; ++group) {
-          if (group % Product::kBlockGroups == 0 && group >= groups) break;
-          Product::add(chains[group / 2], {weights, group}, {input, group});
+  template <class Patch, int Rows, class Emit>
+  LODE_DEVICE void run(const InputRows<Rows>& first_input, const uint32_t* grid, Emit&& emit) {
+    using Own = Product<Patch>;
+    int buffer = 0;
+    int unread = 0;  // patches in that buffer
+    const uint8_t* patch = nullptr;
+    for (int tile = 0; tile < tiles_; ++tile) {
+      Floats4 chains[4] = {};
+      InputRows<Rows> input = first_input;
+      for (int left = patches_; left > 0;) {
+        if (unread == 0) {
+          await_copies<1>();
+          sync_warp();
+          patch = at(buffer);
+          unread = factor_.batch;
+        }
+        const int count = lesser(left, unread);
+#pragma unroll(Own::kInteger ? 1 : 2)
+        for (int i = 0; i < count; ++i) {
+          Own::add(chains, patch, input, grid);
+          patch += Patch::kBytes;
+          input = input + Patch::kGroups * static_cast<int>(sizeof(typename Own::Group));
+        }
+        left -= count;
+        unread -= count;
+        if (unread == 0) {
+          sync_warp();
+          refill(buffer);
+          buffer ^= 1;
         }
       }
-      weights = weights + Product::kStepBytes;
-      input = input + kStep * static_cast<int>(sizeof(typename Product::Group));
+      emit(tile, Own::template total<Rows>(chains));
     }
   }
 
-  template <class Product>
-  LODE_DEVICE static Floats4 total(const Floats4 (&chains)[kChains]) {
-    if constexpr (Kind == Inputs::kOne && Product::kInteger) {
-      return {{lane_sum<kChains>(chains[0][0]), 0, lane_sum<kChains>(chains[0][2]), 0}};
-    } else {
-      Floats4 sums;
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        sums[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
-      return sums;
-    }
+  LODE_DEVICE int batch_bytes() const { return factor_.batch * factor_.matrix.patch_bytes; }
+  LODE_DEVICE uint8_t* at(int buffer) const { return buffers_ + buffer * batch_bytes(); }
+
+  LODE_DEVICE void refill(int buffer) {
+    const int bytes = lesser(uncopied_, batch_bytes());
+    copy_patches(at(buffer), next_, bytes, Reuse::kNone);
+    commit_copies();
+    next_ += bytes;
+    uncopied_ -= bytes;
   }
 
   const Factor& factor_;
   uint8_t* buffers_;
-  int rows_, groups_;
-  const uint8_t* next_tile_;
-  int lead_;
-  int uncopied_rows_;
-  int next_group_ = 0;
+  int tiles_, patches_;
+  const uint8_t* next_;
+  int uncopied_;
 };
 
 /// Stores a tile's sums for the block to read: those of input row i at `out + i * stride`.
 LODE_DEVICE void publish(const Floats4& sums, float* out, int stride, int count) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int input = tile_quad() + i % 2 * 4;
-    if (input < count) out[input * stride + spread_line() + i / 2 * 8] = sums[i];
+    const int input = 2 * tile_quad() + i % 2;
+    if (input < count) out[input * stride + tile_line() + i / 2 * 8] = sums[i];
   }
 }
 

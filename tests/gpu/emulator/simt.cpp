@@ -74,6 +74,13 @@ uint32_t pack_f16(float low, float high) {
   return float_to_f16(low) | uint32_t{float_to_f16(high)} << 16;
 }
 
+uint32_t subtract_bf16(uint32_t from, uint32_t values) {
+  const auto half = [&](int shift) {
+    return bf16_to_float(from >> shift) - bf16_to_float(values >> shift);
+  };
+  return pack_bf16(half(0), half(16));
+}
+
 uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

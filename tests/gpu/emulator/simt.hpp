@@ -46,6 +46,7 @@ inline float quick_inverse_root(float x) { return 1 / std::sqrt(x); }
 void sin_cos_pi(float x, float& sine, float& cosine);
 uint32_t pack_bf16(float low, float high);
 uint32_t pack_f16(float low, float high);
+uint32_t subtract_bf16(uint32_t from, uint32_t values);
 uint64_t nanoseconds();
 
 inline void allow_next_kernel() {}
@@ -54,14 +55,15 @@ template <class T>
 T* pinned(T* address) {
   return address;
 }
-inline Words4 load_fresh(const void* at) { return *static_cast<const Words4*>(at); }
+template <class T>
+T load_fresh(const T* at) {
+  return *at;
+}
 inline Floats4 load_once(const Floats4* at) { return *at; }
 inline void store_once(Floats4* at, Floats4 values) { *at = values; }
 
 void copy_async(void* to, const void* from);
-inline void copy_async(void* to, const void* from, Reuse /*reuse*/, bool wanted = true) {
-  if (wanted) copy_async(to, from);
-}
+inline void copy_async(void* to, const void* from, Reuse /*reuse*/) { copy_async(to, from); }
 inline void commit_copies() { ++emulator::current->batches; }
 void land_copies(int left);
 template <int Left>
@@ -70,6 +72,10 @@ void await_copies() {
 }
 
 Words4 load_tiles(const void* row);
+inline Words2 load_two_tiles(const void* row) {
+  const Words4 tiles = load_tiles(row);
+  return {{tiles[0], tiles[1]}};
+}
 Words4 load_transposed(const void* row);
 void mma_int8(Ints4& c, Words4 a, uint32_t b0, uint32_t b1);
 inline void mma_int8(Ints4& c, uint32_t a0, uint32_t a1, uint32_t b) {

@@ -2,6 +2,6 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(Project, 640, 1) { project<Inputs::kSome>(args); }
+LODE_KERNEL(ProjectEight, 384, 2) { project<8>(args); }
 
 }  // namespace lode::gpu
