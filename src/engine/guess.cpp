@@ -41,6 +41,15 @@ Guess guess_from_repeat(std::span<const Token> text, Repeat repeat, int count) {
   return guess;
 }
 
+bool keeps_to_common_tokens(std::span<const Token> text, int common) {
+  // The three quarters of the head that are spared take about a twelfth of a round.
+  constexpr size_t kRecent = 128;
+  constexpr int kTokensForARareOne = 16;
+  const auto recent = text.last(std::min(text.size(), kRecent));
+  const auto rare = std::ranges::count_if(recent, [&](Token token) { return token >= common; });
+  return rare * kTokensForARareOne < std::ssize(recent);
+}
+
 Acceptance::Acceptance() {
   for (int kind = 0; kind < kLayerKinds; ++kind) {
     rates_[kind] = {(kind + 0.5) / kLayerKinds, kPriorSamples};

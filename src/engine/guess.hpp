@@ -24,6 +24,10 @@ Guess guess_from_layer(std::span<const Proposal> proposals, float min_probabilit
 /// `count` tokens that continue the repeat, or none if there is no repeat.
 Guess guess_from_repeat(std::span<const Token> text, Repeat repeat, int count);
 
+/// Whether the end of `text` keeps so well to ids below `common` that drafting from those alone
+/// saves more time than it loses drafts. Chinese, Japanese and Russian do not.
+bool keeps_to_common_tokens(std::span<const Token> text, int common);
+
 /// For each kind of draft, the recent share that was right when all before it were.
 class Acceptance {
  public:

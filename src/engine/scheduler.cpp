@@ -6,6 +6,7 @@
 #include "engine/request_check.hpp"
 #include "model/forward.hpp"
 
+#include "gpu/driver.hpp"  // KNOB
 namespace lode {
 namespace {
 
@@ -165,9 +166,17 @@ void Scheduler::decode(std::span<Stream* const> streams) {
   std::vector<Steering> steering;
   for (Stream* stream : streams) windows.push_back(stream->open_window(policy, steering));
 
-  round.seconds =
-      run(Path::kDecode, windows, round_program(runner_.weights(), HeadRows::kAll, round.steps),
-          std::move(steering));
+  const bool common = std::ranges::all_of(streams,
+                                          [&](Stream* stream) {
+                                            return keeps_to_common_tokens(
+                                                stream->sequence().tokens,
+                                                common_tokens(runner_.weights().head.rows));
+                                          }) &&
+                      KNOB("DH", 1);
+  round.seconds = run(Path::kDecode, windows,
+                      round_program(runner_.weights(), HeadRows::kAll, round.steps,
+                                    common ? DraftTokens::kCommon : DraftTokens::kAll),
+                      std::move(steering));
 
   fetch_logits(*streams.front(), round.streams);
   std::span<const Token> picks = runner_.backend().picks();

@@ -6,7 +6,7 @@ namespace {
 struct Scratch {
   Scratch(const Load& load, Arena& arena) {
     const DeltaNetShape& shape = load.shape.delta_net;
-    stride = shape.channels() + shape.value_heads * (shape.head_size + 2);
+    stride = round_up(shape.channels() + shape.value_heads * (shape.head_size + 2), 4);
     projected = arena.take<float>(load.rows, stride);
     heads = arena.take_either_input(load.rows, shape.value_heads * shape.head_size);
   }
@@ -33,7 +33,8 @@ void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
                    store.describe(weights.alpha), store.describe(weights.beta)},
                   pass.values.x,
                   pass.rows,
-                  scratch.projected});
+                  scratch.projected,
+                  scratch.stride});
   pass.queue.add(DeltaNet{.stage = {},
                           .spans = pass.span_table,
                           .states = states,

@@ -35,6 +35,7 @@ void Recorder::join(const JoinWeights& weights) {
 void Recorder::head(const Matrix& weights, HeadRows rows) {
   const bool all = rows == HeadRows::kAll;
   head_rows_ = rows;
+  head_tokens_ = weights.rows;
   outcome_.logit_rows = all ? pass_.rows : pass_.spans;
   if (outcome_.logit_rows > most_logit_rows_) {
     fail("{} rows of logits exceed the {} that the GPU was opened for", outcome_.logit_rows,
@@ -72,8 +73,9 @@ void Recorder::pick(const AdjustmentList* adjustments, Token* picks, Proposal* p
   const int rows = outcome_.logit_rows;
   if (rows > memory.sampled_rows)
     fail("{} rows are more than the {} that can be sampled", rows, memory.sampled_rows);
-  const LogitRows logits = {memory.logits, pass_.shape.vocabulary, pass_.shape.emittable,
-                            adjustments,   memory.adjusted,        memory.slices};
+  const LogitRows logits = {
+      memory.logits, head_tokens_,    std::min(pass_.shape.emittable, head_tokens_),
+      adjustments,   memory.adjusted, memory.slices};
   pass_.queue.add(Summarise{{}, logits}, {"sampling",
                                           {ceil_div(logits.slice_count(), Summarise::kWarps), rows},
                                           Summarise::kWarps * kLanes});

@@ -54,6 +54,7 @@ class Recorder final : public Ops {
   const AdjustmentList* adjustments_;
   Outcome outcome_;
   HeadRows head_rows_ = HeadRows::kAll;
+  int head_tokens_ = 0;
   bool verified_ = false;  // every row has been sampled
   bool drafting_ = false;  // the rows are cells of the draft layer
   bool followed_ = false;  // the rows are Memory::last

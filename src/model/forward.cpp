@@ -1,5 +1,7 @@
 #include "model/forward.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace lode {
@@ -59,22 +61,26 @@ Program reading_program(const Weights& weights) {
           }};
 }
 
-Program round_program(const Weights& weights, HeadRows rows, int steps) {
+int common_tokens(int vocabulary) { return std::min(round_up(vocabulary / 4, 256), vocabulary); }
+
+Program round_program(const Weights& weights, HeadRows rows, int steps, DraftTokens tokens) {
+  const bool common = tokens == DraftTokens::kCommon && steps > 0;
   // Only decode rounds recur with the same number of rows, so only they are worth recording.
-  const int key = rows == HeadRows::kAll ? 1 + steps : 0;
-  return {.key = key, .body = [&weights, rows, steps](Ops& ops) {
+  const int key = rows == HeadRows::kAll ? 1 + 2 * steps + (common ? 1 : 0) : 0;
+  return {.key = key, .body = [&weights, rows, steps, common](Ops& ops) {
             forward(ops, weights);
             ops.head(weights.head, rows);
             ops.sample();
             if (!weights.draft) return;
 
             forward_draft(ops, weights);
+            const Matrix& head = weights.draft->head;
             for (int step = 0; step < steps; ++step) {
               if (step > 0) {
                 ops.follow();
                 forward_draft(ops, weights);
               }
-              ops.head(weights.draft->head, HeadRows::kLast);
+              ops.head(common ? head.slice(0, common_tokens(head.rows)) : head, HeadRows::kLast);
               ops.propose(step);
             }
           }};

@@ -37,8 +37,18 @@ void forward_draft(Ops& ops, const Weights& weights, const Observer& observe = {
 /// A pass over a part of a prompt that is not its end: it only fills the sequence's state.
 Program reading_program(const Weights& weights);
 
+/// Which tokens drafts are chosen from.
+enum class DraftTokens : uint8_t {
+  kAll,
+  kCommon,  // a head of a quarter of the size
+};
+
+/// The ids below this are the common ones, since a BPE vocabulary is in the order of frequency.
+int common_tokens(int vocabulary);
+
 /// A round: a pass that samples the `rows` named, and then proposes `steps` drafts for each span.
 /// With a draft layer it makes the rows' cells even for 0 steps, since later drafts attend to them.
-Program round_program(const Weights& weights, HeadRows rows, int steps);
+Program round_program(const Weights& weights, HeadRows rows, int steps,
+                      DraftTokens tokens = DraftTokens::kAll);
 
 }  // namespace lode

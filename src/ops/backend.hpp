@@ -38,7 +38,8 @@ class Ops {
   virtual void feed_forward(const FeedForwardWeights& weights) = 0;
   virtual void experts(const ExpertWeights& weights) = 0;
 
-  /// logits = weights x, for the rows named.
+  /// logits = weights x, for the rows named. `weights` may be the first rows of an adopted matrix,
+  /// a multiple of 32, and then only their tokens can be picked.
   virtual void head(const Matrix& weights, HeadRows rows) = 0;
   /// Picks a token from each row of logits. After HeadRows::kAll, a span's first row is accepted,
   /// and each later one for as long as its token is the pick of the row before it.

@@ -56,7 +56,7 @@ std::vector<ModelCase> model_cases() {
     model.experts_used = 10;
     model.draft = test::Draft::kNone;
   });
-  add("single_buffers", Arch::kQwen35Moe, 3, kInt8, [](TinyModel& model) {  // two would not fit
+  add("wide_experts", Arch::kQwen35Moe, 3, kInt8, [](TinyModel& model) {
     model.type = WeightType::Q8_0;
     model.experts = model.experts_used = 12;
     model.expert_width = 640;
@@ -131,11 +131,11 @@ class Rounds : public OnCard<test::Fixture> {
     return drafts;
   }
 
-  static void read_prompt(Runner& runner, int slot) {
+  static void read_prompt(Runner& runner, int slot, DraftTokens tokens = DraftTokens::kAll) {
     Sequence& sequence = runner.restart(slot, test::Random(2).tokens(kPrompt, test::kEndOfText));
     sequence.sampler = {.temperature = 2, .top_k = 40, .top_p = 0.9F, .seed = 3};
     runner.run(Path::kPrompt, Rows{slot, kPrompt},
-               round_program(runner.weights(), HeadRows::kLast, kSteps));
+               round_program(runner.weights(), HeadRows::kLast, kSteps, tokens));
     sequence.position = kPrompt;
     sequence.tokens.push_back(runner.backend().picks()[0]);
   }
@@ -209,17 +209,23 @@ TEST_P(Rounds, SteerEachRowByItsOwnMaskAndAdjustments) {
 
 TEST_P(Rounds, DraftWhatTheReferenceDrafts) {
   const Model model(own_case().model.write(folder.path()), "");
-  const auto drafts_on = [&](Device& device) {
-    Runner runner(model, device, {.context = kLength});
-    read_prompt(runner, 0);
-    return drafts_of(runner, 0);
-  };
-  const Drafts found = drafts_on(*open_gpu(std::move(driver)));
-  const Drafts expected = drafts_on(*open_reference(1));
-  ASSERT_EQ(found.size(), kSteps);
-  for (int step = 0; step < kSteps; ++step) {
-    EXPECT_EQ(found[step].first, expected[step].first);
-    EXPECT_NEAR(found[step].second / expected[step].second, 1, 0.05);
+  const auto device = open_gpu(std::move(driver));
+  for (const DraftTokens tokens : {DraftTokens::kAll, DraftTokens::kCommon}) {
+    const auto drafts_on = [&](Device& on) {
+      Runner runner(model, on, {.context = kLength});
+      read_prompt(runner, 0, tokens);
+      return drafts_of(runner, 0);
+    };
+    const Drafts found = drafts_on(*device);
+    const Drafts expected = drafts_on(*open_reference(1));
+    ASSERT_EQ(found.size(), kSteps);
+    for (int step = 0; step < kSteps; ++step) {
+      EXPECT_EQ(found[step].first, expected[step].first);
+      EXPECT_NEAR(found[step].second / expected[step].second, 1, 0.05);
+      if (tokens == DraftTokens::kCommon) {
+        EXPECT_LT(found[step].first, common_tokens(model.shape().vocabulary));
+      }
+    }
   }
 }
 

@@ -5,33 +5,38 @@
 
 namespace lode::gpu {
 
-/// Block (h, span) takes one value head through the span's rows.
+/// Block (h, span) takes one value head through the span's rows, eight at a time.
 ///
-/// A decode pass leaves S as it was before the window, and keeps the rows' small inputs. The next
+/// A decode pass leaves S as it was before the window, and keeps what each row does to it. The next
 /// pass applies those that turned out to be final, while it waits for its own.
 struct DeltaNet {
   static constexpr int kHead = 128;  // s
   static constexpr int kTaps = 4;    // K
-  static constexpr int kThreads = 512;
+  static constexpr int kThreads = kMaxWindow * kLanes;
 
-  /// What a row does to S.
-  struct alignas(16) Update {
-    float key[kHead], value[kHead];
-    float beta, gamma;
+  using Head = Floats4[kHead / 4];
+  using Inputs = Head[kTaps - 1 + kMaxWindow][3];  // u of q, k and v: before the rows, then in them
+
+  /// S ← γ S + key changeᵀ
+  struct Update {
+    Head key, change;
+    float gamma;
+    float beta, match;  // β and key · query, for the row's own output
   };
 
   /// What a sequence keeps for one value head.
   struct State {
-    Floats4 matrix[kHead * kHead / 4];                // S, in the order of the threads' registers
-    float inputs[kTaps - 1 + kMaxWindow][3 * kHead];  // u: before the window, then within it
+    Floats4 matrix[kHead * kHead / 4];  // S, in the order of the threads' registers
+    Inputs inputs;
     Update updates[kMaxWindow];
   };
 
   struct Shared {
-    Update updates[kMaxWindow];
-    alignas(16) float queries[kMaxWindow][kHead];
-    alignas(16) float outputs[kMaxWindow][kHead];
-    float gates[kMaxWindow][kHead];
+    Inputs inputs;
+    Floats4 taps[3][kHead];
+    Update updates[kMaxWindow];  // `change` holds v until the row has met S
+    Head queries[kMaxWindow];
+    Head outputs[kMaxWindow];
   };
 
   Stage stage;

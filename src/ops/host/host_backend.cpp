@@ -237,11 +237,12 @@ void HostBackend::head(const Matrix& weights, HeadRows rows) {
   const Rows chosen = scratch_.rows(count, shape_.width);
   for (int i = 0; const int row : logit_rows_) std::ranges::copy(input_[row], chosen[i++].begin());
   logits_.count = count;
+  logits_.width = weights.rows;
   multiply(weights, chosen, logits_);
 }
 
 Vector HostBackend::emittable_logits(int row) const {
-  return part(logits_[row], 0, shape_.emittable);
+  return part(logits_[row], 0, std::min(shape_.emittable, logits_.width));
 }
 
 void HostBackend::sample() {
