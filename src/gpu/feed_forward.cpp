@@ -131,7 +131,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
                   const Input& hidden) {
   const int used = pass.shape.experts.used;
   const int warps = used + 1;
-  constexpr int kTogether = 2;  // blocks on a multiprocessor
+  const int kTogether = KNOB("DT", 2);  // blocks on a multiprocessor
   const int all_tiles = pass.shape.width / kTileRows;
   const int tiles =
       std::min(ceil_div(all_tiles * pass.rows, kTogether * pass.card.multiprocessors), 2 * warps);
@@ -143,7 +143,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
     return stream_patches(
         matrix, 1, tiles,
-        (block_budget(kTogether, pass.card) - bytes) / sharers - matrix.input_bytes());
+        (block_budget(KNOB("DB", 2), pass.card) - bytes) / sharers - matrix.input_bytes());
   };
   args.factors[0] = fit(routed, warps);
   bytes += used * ExpertsDown::warp_bytes(args.factors[0]);

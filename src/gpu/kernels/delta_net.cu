@@ -48,6 +48,7 @@ class StateMatrix {
       change[c] = update.beta * fmaf(-update.gamma, recalled[c], change[c]);
       read[c] = fmaf(change[c], update.match, update.gamma * read[c]);
     }
+    sync_warp();
     if (thread() % 8 == 0) {
       update.change[columns()] = change;
       out[columns()] = read;
