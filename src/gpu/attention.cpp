@@ -123,9 +123,13 @@ void attend(const Pass& pass, const AttentionLayer& layer, const AttentionParts&
   if (shape.head_size == 256) pass.queue.add(Attend256{args}, work(sizeof(Attend::Shared<256>)));
 
   const int threads = shape.head_size / 4 * (pass.decodes() ? MergeParts::kMaxTeams : 4);
-  pass.queue.add(
-      MergeParts{{}, layer, parts, out},
-      {"attention merge", {shape.query_heads, pass.rows}, threads, sizeof(Floats4) * threads});
+  pass.queue.add(MergeParts{{}, layer, parts, out}, {"attention merge",
+                                                     {shape.query_heads, pass.rows},
+                                                     threads,
+                                                     sizeof(Floats4) * threads,
+                                                     0,
+                                                     {},
+                                                     8});
 }
 
 }  // namespace

@@ -161,6 +161,7 @@ class GpuBackend final : public Backend {
             replays_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
       record(batch, program);
+      queue_.plan_ahead();
       stamp_queue();
       Replay replay = {driver_.record(queue_.launches()),
                        recorder_->outcome(),

@@ -54,7 +54,8 @@ void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
                   .threads = DeltaNet::kThreads,
                   .shared_bytes = sizeof(DeltaNet::Shared),
                   .weight_bytes = weights.conv.size_bytes() +
-                                  2 * sizeof states->matrix * shape.value_heads * pass.spans});
+                                  2 * sizeof states->matrix * shape.value_heads * pass.spans,
+                  .early_bit = 8});
   deposit_product(pass, "mixer output", out, scratch.heads);
 }
 

@@ -88,7 +88,8 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
                  {.stage = "routing",
                   .grid = {pass.rows},
                   .threads = round_up(shape.count, kLanes),
-                  .shared_bytes = sizeof(Route::Shared)});
+                  .shared_bytes = sizeof(Route::Shared),
+                  .early_bit = 64});
 }
 
 void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
@@ -153,7 +154,8 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
              .grid = {pass.rows, ceil_div(all_tiles, tiles)},
              .threads = warps * kLanes,
              .shared_bytes = static_cast<size_t>(bytes + ExpertsDown::warp_bytes(args.factors[1])),
-             .weight_bytes = size_of(shared) + used * size_of(routed)});
+             .weight_bytes = size_of(shared) + used * size_of(routed),
+             .early_bit = 128});
 }
 
 void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& shared,

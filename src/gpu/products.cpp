@@ -35,6 +35,8 @@ Work lay_out(const Product& product, Products& products) {
   for (Target& target : targets_of(products)) {
     target.stride = product.stride != 0 ? product.stride : width;
     work.weight_bytes += size_of(target.factor.matrix);
+    if (size_of(target.factor.matrix) > 2000000)
+      work.streamed.emplace_back(target.factor.matrix.data, size_of(target.factor.matrix));
   }
   return work;
 }
@@ -116,6 +118,7 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
     }
   }
   work.threads = division.warps() * kLanes;
+  work.early_bit = deposit.residual != nullptr ? 16 : product.stage == "router" ? 32 : 4;
   work.shared_bytes = bytes;
   if (inputs == 1) return pass.queue.add(ProjectOne{args}, work);
   if (inputs <= 4) return pass.queue.add(ProjectFour{args}, work);

@@ -12,6 +12,8 @@ struct Work {
   int threads = 0;
   size_t shared_bytes = 0;
   size_t weight_bytes = 0;  // for a profile
+  std::vector<std::span<const uint8_t>> streamed{};
+  int early_bit = 0;
 };
 
 class Queue {
@@ -34,6 +36,7 @@ class Queue {
   /// Has kernel i note in `stamps[i]` when its inputs were ready.
   void request_stamps(uint64_t* stamps);
   void clear();
+  void plan_ahead();
 
  private:
   /// A kernel bears the name of its arguments' type, which the compiler spells out here.

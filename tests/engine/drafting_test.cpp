@@ -62,6 +62,17 @@ TEST(RepeatIndex, FindsTheLongestAndThenTheLatest) {
   }
 }
 
+TEST(Guess, DraftsFromEveryTokenSoonAfterRareOnesSetIn) {
+  constexpr Token kCommon = 1000;
+  std::vector<Token> text = Random(3).tokens(500, kCommon);
+  for (size_t i = 0; i < text.size(); i += 50) text[i] = kCommon;
+  EXPECT_TRUE(keeps_to_common_tokens(text, kCommon));
+  text.insert(text.end(), 8, kCommon + 5);
+  EXPECT_FALSE(keeps_to_common_tokens(text, kCommon));
+  text.insert(text.end(), 128, 7);
+  EXPECT_TRUE(keeps_to_common_tokens(text, kCommon));
+}
+
 TEST(Guess, ContinuesAShortPeriodPastTheEnd) {
   const std::vector<Token> text{9, 1, 2, 1, 2, 1};
   std::vector<Token> tokens;

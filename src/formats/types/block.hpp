@@ -61,33 +61,6 @@ LODE_SHARED Codes bit_plane(uint32_t word, int quad) {
   return {spread_bits(word), spread_bits(word >> 16)};
 }
 
-/// Negates the four bytes that bits `first` to `first + 3` of `signs` mark. No byte is 0, and
-/// `first` is at most 7.
-LODE_SHARED uint32_t negate(uint32_t bytes, uint32_t signs, int first) {
-  const uint32_t top_bits = (signs & 15U << first) * (0x10204080U >> first);
-#ifdef __CUDA_ARCH__
-  const uint32_t marked = permute_bytes(top_bits, 0, 0xBA98);  // these selectors copy the top bit
-#else
-  const uint32_t marked = (top_bits >> 7 & 0x01010101) * 255;
-#endif
-  return (bytes & ~marked) | ((0x01010100 - bytes) & marked);
-}
-
-/// Seven stored signs, and above them the eighth, which makes the number of minus signs even.
-LODE_SHARED uint32_t with_parity(uint32_t signs) {
-  signs &= 127;
-#ifdef __CUDA_ARCH__
-  return signs | __popc(signs) << 7;
-#else
-  return signs | static_cast<uint32_t>(__builtin_parity(signs)) << 7;
-#endif
-}
-
-/// A quad's half of the eight magnitudes at `point` of a grid, with its half of eight signs.
-LODE_SHARED uint32_t signed_half(const uint32_t* grid, uint32_t point, uint32_t signs, int quad) {
-  return negate(grid[2 * point + quad % 2], signs, 4 * (quad % 2));
-}
-
 /// d · (byte `index` of `word` - bias), for a d of at most 11 significant bits.
 LODE_SHARED float scaled_byte(float d, uint32_t word, int index, int bias) {
 #ifdef __CUDA_ARCH__
@@ -133,12 +106,6 @@ struct Block {
   LODE_SHARED static Codes nibbles(const uint8_t* bytes, int quad) {
     const uint32_t word = u32(bytes + 4 * quad);
     return {word & 0x0F0F0F0F, word >> 4 & 0x0F0F0F0F};
-  }
-
-  /// d (2 n + 1), where n is nibble `index` of `bytes`.
-  LODE_SHARED static float odd_scale(float d, const uint8_t* bytes, int index) {
-    const uint32_t levels = u32(bytes + index / 8 * 4) >> 4 * (index % 2) & 0x0F0F0F0F;
-    return scaled_byte(d, 2 * levels + 0x01010101, index / 2 % 4, 0);
   }
 };
 

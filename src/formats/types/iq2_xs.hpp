@@ -1,24 +1,24 @@
 #pragma once
 
-#include "formats/types/block.hpp"
+#include "formats/types/lattice.hpp"
 
 namespace lode::types {
 
 /// Bytes: the scales' factor (2), a nine-bit grid point below seven signs for every eight weights
 /// (64), a four-bit scale for each run (8).
-struct IQ2_XS : Block<WeightType::IQ2_XS, 256, 74> {
+struct IQ2_XS : Lattice<IQ2_XS, WeightType::IQ2_XS, 74, 8, 9, 7> {
   static constexpr int kRun = 16;
   static constexpr Grid kGrid = Grid::kIq2Xs;
+  static constexpr float kScaleUnit = 0.125F;
 
-  LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad, const uint32_t* grid) {
-    const uint8_t* entries = block + 2 + 8 * group + 2 * (quad / 2);
-    const uint32_t low = u16(entries);
-    const uint32_t high = u16(entries + 4);
-    return {signed_half(grid, low & 511, with_parity(low >> 9), quad),
-            signed_half(grid, high & 511, with_parity(high >> 9), quad)};
+  LODE_SHARED static uint32_t point(const uint8_t* block, int group, int i) {
+    return u16(block + 2 + 8 * group + 2 * i) & 511;
   }
-  LODE_SHARED static float scale(const uint8_t* block, int run) {
-    return odd_scale(f16(block) / 8, block + 66, run);
+  LODE_SHARED static uint32_t signs(const uint8_t* block, int group, int i) {
+    return with_parity(u16(block + 2 + 8 * group + 2 * i) >> 9);
+  }
+  LODE_SHARED static uint32_t level(const uint8_t* block, int run) {
+    return nibble(block + 66, run);
   }
 };
 

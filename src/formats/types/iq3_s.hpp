@@ -1,23 +1,23 @@
 #pragma once
 
-#include "formats/types/block.hpp"
+#include "formats/types/lattice.hpp"
 
 namespace lode::types {
 
 /// Bytes: the scales' factor (2), the low bytes of the grid points (64), their ninth bits (8),
 /// signs (32), a four-bit scale for each group (4).
-struct IQ3_S : Block<WeightType::IQ3_S, 256, 110> {
+struct IQ3_S : Lattice<IQ3_S, WeightType::IQ3_S, 110, 4, 9, 8> {
   static constexpr Grid kGrid = Grid::kIq3S;
+  static constexpr float kScaleUnit = 1;
 
-  LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad, const uint32_t* grid) {
-    const uint8_t* points = block + 2 + 8 * group + quad;
-    const uint32_t ninth = uint32_t{block[66 + group]} << (8 - quad);
-    const uint8_t* signs = block + 74 + 4 * group + quad / 2;
-    return {negate(grid[points[0] | (ninth & 256)], signs[0], 4 * (quad % 2)),
-            negate(grid[points[4] | (ninth >> 4 & 256)], signs[2], 4 * (quad % 2))};
+  LODE_SHARED static uint32_t point(const uint8_t* block, int group, int i) {
+    return block[2 + 8 * group + i] | (block[66 + group] >> i & 1) << 8;
   }
-  LODE_SHARED static float scale(const uint8_t* block, int run) {
-    return odd_scale(f16(block), block + 106, run / 2);
+  LODE_SHARED static uint32_t signs(const uint8_t* block, int group, int i) {
+    return block[74 + 4 * group + i];
+  }
+  LODE_SHARED static uint32_t level(const uint8_t* block, int run) {
+    return nibble(block + 106, run / 2);
   }
 };
 

@@ -1,22 +1,23 @@
 #pragma once
 
-#include "formats/types/block.hpp"
+#include "formats/types/lattice.hpp"
 
 namespace lode::types {
 
 /// Bytes: the scales' factor (2), a grid point for every four weights (64), and for each group a
 /// word of four times seven signs below a four-bit scale (32).
-struct IQ3_XXS : Block<WeightType::IQ3_XXS, 256, 98> {
+struct IQ3_XXS : Lattice<IQ3_XXS, WeightType::IQ3_XXS, 98, 4, 8, 7> {
   static constexpr Grid kGrid = Grid::kIq3Xxs;
+  static constexpr float kScaleUnit = 0.25F;
 
-  LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad, const uint32_t* grid) {
-    const uint8_t* points = block + 2 + 8 * group + quad;
-    const uint32_t signs = u32(block + 66 + 4 * group) >> 7 * (quad / 2);
-    return {negate(grid[points[0]], with_parity(signs), 4 * (quad % 2)),
-            negate(grid[points[4]], with_parity(signs >> 14), 4 * (quad % 2))};
+  LODE_SHARED static uint32_t point(const uint8_t* block, int group, int i) {
+    return block[2 + 8 * group + i];
   }
-  LODE_SHARED static float scale(const uint8_t* block, int run) {
-    return scaled_byte(f16(block) / 4, u16(block + 68 + 4 * (run / 2)) >> 11 | 1, 0, 0);
+  LODE_SHARED static uint32_t signs(const uint8_t* block, int group, int i) {
+    return with_parity(u32(block + 66 + 4 * group) >> 7 * i);
+  }
+  LODE_SHARED static uint32_t level(const uint8_t* block, int run) {
+    return block[69 + run / 2 * 4] >> 4;
   }
 };
 

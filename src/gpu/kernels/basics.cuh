@@ -52,8 +52,13 @@ LODE_DEVICE T* element(T* rows, int row, int width, int column = 0) {
 /// ones.
 LODE_DEVICE void await_inputs(const Stage& stage) {
   const bool stamps = stage.stamp != nullptr && (thread() | block().x | block().y | block().z) == 0;
+  if (stage.early) allow_next_kernel();
+  const int share = stage.ahead_share;
+  const int start = ((block().z * blocks().y + block().y) * blocks().x + block().x) * share;
+  const int bytes = thread() == threads() - 1 ? lesser(share, stage.ahead_bytes - start) : 0;
   await_earlier_kernels();
   allow_next_kernel();
+  if (bytes > 0) prefetch(stage.ahead + start, bytes);
   if (stamps) *stage.stamp = nanoseconds();
 }
 
@@ -167,17 +172,16 @@ LODE_DEVICE void store_input(const Input& input, int row, int column, float valu
   }
 }
 
-/// One element of a Deposit. It reads when it is made, which may be before `await_inputs`: the
-/// kernel before a branch's last writes neither X nor g.
+/// One element of a Deposit. It reads when it is made, so that a kernel can hide the wait.
 class Depositor {
  public:
   LODE_DEVICE Depositor(const Deposit& to, int row, int column, bool active) {
     if (!active) return;
-    if (to.gains != nullptr) gains_ = fresh(reinterpret_cast<const Floats4*>(to.gains) + row);
+    if (to.gains != nullptr) gains_ = load<Floats4>(to.gains + row * kMaxStreams);
     const float* residual = element(to.residual, row * to.streams, to.width, column);
 #pragma unroll
     for (int c = 0; c < kMaxStreams; ++c) {
-      if (c < to.streams) before_[c] = load_fresh(residual + c * to.width);
+      if (c < to.streams) before_[c] = residual[c * to.width];
     }
   }
 

@@ -25,7 +25,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   copy_grid(args.factors[1].matrix, shared_grid);
   const int column = first_tile * kTileRows + thread();
   const bool writes = thread() < tiles * kTileRows;
-  const Depositor depositor(args.deposit, row, column, writes);
+
   WarpProduct product(factor,
                       {element(shared ? matrix.data : choice.down, first_tile, matrix.tile_bytes()),
                        tiles, matrix.patches},
@@ -34,6 +34,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   const uint8_t* from = pinned(input_at(args.input, matrix, slot));
   await_inputs(args.stage);
   copy_input(input, from, matrix, lane(), kLanes);
+  const Depositor depositor(args.deposit, row, column, writes);
   await_all_copies();
   sync_block();
   product.multiply(InputRows<1>::at(input, 0, 1),

@@ -5,6 +5,8 @@
 // of input.
 #pragma once
 
+#include <type_traits>
+
 #include "gpu/kernels/patches.cuh"
 
 namespace lode::gpu {
@@ -44,17 +46,11 @@ struct InputRows {
   }
 };
 
-template <class Patch>
-struct Product;
-
 /// Quantised weights by int8 input: exact integer sums, scaled in float32.
-template <Quantised Decoder>
-struct Product<IntegerPatch<Decoder>> {
-  using Patch = IntegerPatch<Decoder>;
+template <class Patch>
+struct IntegerProduct {
   using Group = CodeGroup;
-  static constexpr bool kInteger = true;
-  static constexpr float kUnit = Patch::kUnit;
-  static constexpr int kRuns = kGroup / Decoder::kRun;
+  static constexpr int kRuns = Patch::kRuns;
 
   // An integer sum that starts from the bits of kBias stays a valid float, kBias more than itself.
   // That saves a conversion, and the bias falls out exactly in the scaling.
@@ -88,7 +84,7 @@ struct Product<IntegerPatch<Decoder>> {
 #pragma unroll
       for (int i = 0; i < 2 * kRuns; ++i) {
         scales[i % 2][i / 2] = Patch::scale(patch, i % 2, group, i / 2);
-        if constexpr (Decoder::kHasOffset)
+        if constexpr (Patch::kHasOffset)
           offsets[i % 2][i / 2] = Patch::offset(patch, i % 2, group, i / 2);
       }
     }
@@ -104,7 +100,7 @@ struct Product<IntegerPatch<Decoder>> {
         float& sum = sums[2 * row + side];
         sum = fmaf(fmaf(bits_as<float>(biased.runs[run][2 * row + side]), scale, scale * -kBias),
                    input.scale, sum);
-        if constexpr (Decoder::kHasOffset)
+        if constexpr (Patch::kHasOffset)
           sum = fmaf(offsets[row][run], kRuns == 1 ? input.total : input.halves[run], sum);
       }
     }
@@ -149,19 +145,16 @@ struct Product<IntegerPatch<Decoder>> {
           chains[0][i] + (kSpread == 4 ? shuffle_xor(chains[0][i], 2) : chains[2][i]);
       const float other =
           kSpread == 1 ? chains[1][i] + chains[3][i] : shuffle_xor(half, 4 / kSpread);
-      sums[i] = (half + other) * kUnit;
+      sums[i] = (half + other) * Patch::kUnit;
     }
     return sums;
   }
 };
 
 /// Weights by input of 16 significant bits, both as sums of bfloat16 numbers.
-template <class Decoder>
-struct Product<SplitPatch<Decoder>> {
-  using Patch = SplitPatch<Decoder>;
+template <class Patch>
+struct SplitProduct {
   using Group = SplitGroup;
-  static constexpr bool kInteger = false;
-  static constexpr float kUnit = 1;
 
   struct Weights : Patch::Weights {
     Floats2 scales = {{1, 1}};
@@ -219,5 +212,8 @@ struct Product<SplitPatch<Decoder>> {
     mma_bf16(second, halves.of[1], input[2], input[3]);
   }
 };
+
+template <class Patch>
+using Product = std::conditional_t<Patch::kTakesCodes, IntegerProduct<Patch>, SplitProduct<Patch>>;
 
 }  // namespace lode::gpu

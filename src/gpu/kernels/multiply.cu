@@ -30,10 +30,9 @@ struct Patches {
 
 // A warp unpacks its weights once for all of the block's input.
 
-template <class Decoder>
-LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches,
-                             IntegerPatch<Decoder> /*kind*/) {
-  using Patch = IntegerPatch<Decoder>;
+template <class Patch>
+  requires(Patch::kTakesCodes)
+LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches) {
   using Own = Product<Patch>;
   // Unrolled, this would not fit the instruction cache.
 #pragma unroll 1
@@ -62,9 +61,10 @@ LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches,
   }
 }
 
-template <class Decoder>
-LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches, SplitPatch<Decoder> /*kind*/) {
-  using Own = Product<SplitPatch<Decoder>>;
+template <class Patch>
+  requires(!Patch::kTakesCodes)
+LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches) {
+  using Own = Product<Patch>;
   using Weights = typename Own::Weights;
   const Weights weights[kWarpTiles] = {Weights(patches.of[0]), Weights(patches.of[1])};
   patches.for_each_input_tile([&](int n, const InputRows<kTileInputs>& rows) {
@@ -149,19 +149,17 @@ LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
     copy_batch(patch, patches);
     await_all_copies();
     sync_block();
-    with_patch(matrix, [&]<class Patch>(Patch kind) {
-      unit = Product<Patch>::kUnit;
+    with_patch(matrix, [&]<class Patch>(Patch) {
+      unit = Patch::kUnit;
 #pragma unroll 1
       for (int i = 0; i < patches && tiles > 0; ++i) {
         const uint8_t* upper = weights + i * Patch::kBytes;
-        add_patches(sums,
-                    {{upper, upper + batch_bytes},
-                     grid,
-                     InputRows<kTileInputs>::at(inputs + i * matrix.patch_input_bytes, input_pitch,
-                                                kTileInputs),
-                     kTileInputs * input_pitch,
-                     count},
-                    kind);
+        add_patches<Patch>(sums, {{upper, upper + batch_bytes},
+                                  grid,
+                                  InputRows<kTileInputs>::at(inputs + i * matrix.patch_input_bytes,
+                                                             input_pitch, kTileInputs),
+                                  kTileInputs * input_pitch,
+                                  count});
       }
     });
     sync_block();

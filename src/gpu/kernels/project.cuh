@@ -37,7 +37,6 @@ LODE_DEVICE void project(const Project& args) {
   const int row = tile * kTileRows + lane() % kTileRows;
   const bool writes = input < count && row < matrix.rows;
   const bool deposits = args.deposit.residual != nullptr;
-  Depositor depositor(args.deposit, first_input + input, row, writes && deposits);
 
   const uint8_t* from = pinned(input_at(products.input, matrix, first_input));
   await_inputs(args.stage);
@@ -46,6 +45,7 @@ LODE_DEVICE void project(const Project& args) {
     copy_input(inputs + r * pitch, from + r * products.input.groups * matrix.group_bytes(), matrix,
                thread(), threads());
   }
+  Depositor depositor(args.deposit, first_input + input, row, writes && deposits);
   await_all_copies();
   sync_block();
   product.multiply(

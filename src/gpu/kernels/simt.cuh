@@ -113,7 +113,7 @@ LODE_DEVICE T* pinned(T* address) {
 }
 
 /// Reads from the L2 cache, past whatever this multiprocessor has kept.
-LODE_DEVICE float load_fresh(const float* at) { return __ldcg(at); }
+
 LODE_DEVICE Words4 load_fresh(const Words4* at) {
   const uint4 words = __ldcg(reinterpret_cast<const uint4*>(at));
   return {{words.x, words.y, words.z, words.w}};
@@ -124,6 +124,15 @@ LODE_DEVICE uint64_t cache_policy(Reuse reuse) {
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
   asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(kept));
   return reuse == Reuse::kNone ? once : kept;
+}
+
+/// Starts to bring whole chunks into the L2 cache.
+LODE_DEVICE void prefetch(const void* at, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(at),
+               "r"(bytes), "l"(cache_policy(Reuse::kNone))
+               : "memory");
+#endif
 }
 
 /// With Reuse::kNone.

@@ -70,7 +70,7 @@ class WarpProduct {
           unread = factor_.batch;
         }
         const int count = lesser(left, unread);
-#pragma unroll(Own::kInteger ? 1 : 2)
+#pragma unroll(Patch::kGroups < 8 ? 2 : 1)
         for (int i = 0; i < count; ++i) {
           Own::add(chains, patch, input, grid);
           patch += Patch::kBytes;
@@ -92,11 +92,13 @@ class WarpProduct {
   LODE_DEVICE uint8_t* at(int buffer) const { return buffers_ + buffer * batch_bytes(); }
 
   LODE_DEVICE void refill(int buffer) {
-    const int bytes = lesser(uncopied_, batch_bytes());
-    copy_patches(at(buffer), next_, bytes, Reuse::kNone);
+    if (uncopied_ > 0) {
+      const int bytes = batch_bytes();
+      copy_patches(at(buffer), next_, lesser(uncopied_, bytes), Reuse::kNone);
+      next_ += bytes;
+      uncopied_ -= bytes;
+    }
     commit_copies();
-    next_ += bytes;
-    uncopied_ -= bytes;
   }
 
   const Factor& factor_;

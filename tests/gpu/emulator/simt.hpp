@@ -55,10 +55,8 @@ template <class T>
 T* pinned(T* address) {
   return address;
 }
-template <class T>
-T load_fresh(const T* at) {
-  return *at;
-}
+inline Words4 load_fresh(const Words4* at) { return *at; }
+inline void prefetch(const void* /*at*/, int /*bytes*/) {}
 inline Floats4 load_once(const Floats4* at) { return *at; }
 inline void store_once(Floats4* at, Floats4 values) { *at = values; }
 
