@@ -96,7 +96,7 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
                 const Input& hidden) {
   const int used = pass.shape.experts.used;
   constexpr int kResidentWarps = 32;
-  const int parts = std::min(KNOB("UP", 2), routed.gate.patches);
+  const int parts = std::min(kExpertParts, routed.gate.patches);
   const int warps = 4 * parts;
   ExpertsUp args = {};
   args.choices = pass.memory.choices;

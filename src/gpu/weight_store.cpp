@@ -39,7 +39,7 @@ DeviceMatrix patches_of(const Matrix& weights, Use use) {
   matrix.groups = weights.columns / kGroup;
   matrix.type = weights.type;
   matrix.takes_codes = type.quantised() && use != Use::kPrecise;
-  const int groups = patch_groups(type.block_weights, matrix.takes_codes);
+  const int groups = matrix.takes_codes ? patch_groups(type.block_weights) : 1;
   matrix.patches = ceil_div(matrix.groups, groups);
   matrix.patch_bytes = kTileRows * static_cast<int>(bytes_of(weights.type, groups * kGroup));
   matrix.patch_input_bytes = groups * matrix.group_bytes();

@@ -92,9 +92,10 @@ FeedForwardWeights read_feed_forward(TensorReader& reader, const Shape& shape,
           .down = reader.matrix("ffn_down" + suffix, shape.ffn_width, shape.width)};
 }
 
-ExpertWeights read_experts(TensorReader& reader, const Shape& shape) {
+ExpertWeights read_experts(TensorReader& reader, const Shape& shape, int index) {
   const ExpertShape& experts = shape.experts;
   ExpertWeights weights;
+  weights.index = index;
   weights.router = reader.matrix("ffn_gate_inp", shape.width, experts.count, Use::kPrecise);
   weights.shared_router = reader.matrix("ffn_gate_inp_shexp", shape.width, 1, Use::kPrecise);
   std::tie(weights.gate, weights.up) =
@@ -127,7 +128,7 @@ Block read_block(TensorReader& reader, const Config& config, int number, Mixer m
   }
   block.ffn_input = read_input("hc_ffn", architecture.hybrid ? "post_attention_norm" : "ffn_norm");
   if (architecture.experts) {
-    block.ffn = read_experts(reader, shape);
+    block.ffn = read_experts(reader, shape, number);
   } else {
     block.ffn = read_feed_forward(reader, shape, "");
   }

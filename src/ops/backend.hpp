@@ -9,6 +9,7 @@
 
 #include "base/memory.hpp"
 #include "ops/batch.hpp"
+#include "ops/offload.hpp"
 #include "ops/operands.hpp"
 #include "ops/shape.hpp"
 #include "ops/state_map.hpp"
@@ -99,6 +100,10 @@ class Backend {
   /// Copies the values.
   virtual Vector adopt(Vector values) = 0;
 
+  /// With Capacity::expert_bytes, seeds the slots and takes routed experts from `supply` from now
+  /// on. The supply outlives every run.
+  virtual void offload(ExpertSupply& /*supply*/) {}
+
   /// Runs the program on the batch, and returns when it has finished.
   virtual void run(const Batch& batch, const Program& program) = 0;
 
@@ -148,6 +153,12 @@ class Device {
     const auto pages = std::make_shared<Pages>(bytes);
     return {pages, pages->data()};
   }
+
+  /// Whether its backends can do with a Capacity::expert_bytes. `working_bytes` includes those.
+  virtual bool offloads() const { return false; }
+  /// Lets the device read whole pages of the caller's for as long as the result lives, as it can
+  /// those of `allocate_host`. Null if the system refuses.
+  virtual std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) { return nullptr; }
 
   virtual std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) = 0;
 };

@@ -63,6 +63,8 @@ struct Capacity {
   int pages = 0;       // in all sequences together
   int rows = 0;        // in a pass
   int logit_rows = 0;  // given to one call of Ops::head
+  /// Slots for routed experts (offload.hpp). With 0, the backend adopts them all.
+  size_t expert_bytes = 0;
 };
 
 }  // namespace lode

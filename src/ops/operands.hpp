@@ -78,8 +78,9 @@ struct FeedForwardWeights {
 ///     w = softmax of λ over T
 ///     y = Σ_{e∈T} w_e ffn(x; gate[e], up[e], down[e]) + σ(shared_router x) ffn(x; shared)
 struct ExpertWeights {
+  int index = 0;  // among the layers of this kind, of which the draft layer is the last
   Matrix router, shared_router;
-  MatrixStack gate, up, down;
+  MatrixStack gate, up, down;  // not adopted by a backend that offloads
   FeedForwardWeights shared;
 };
 

@@ -22,4 +22,12 @@ struct GroupRounding {
   LODE_SHARED int code(float value) const { return static_cast<int>(rintf(value * inverse)); }
 };
 
+/// 32 values of a product's input, rounded to int8.
+struct alignas(16) CodeGroup {
+  int8_t codes[kGroup];
+  float scale;
+  float total;      // scale · the sum of the codes
+  float halves[2];  // the same, of the first 16 and of the rest
+};
+
 }  // namespace lode

@@ -5,7 +5,7 @@
 #include "base/portable.hpp"
 #include "formats/weight_type.hpp"
 #include "ops/batch.hpp"
-#include "ops/rounding.hpp"
+#include "ops/expert_order.hpp"
 
 namespace lode::gpu {
 
@@ -62,14 +62,6 @@ struct alignas(16) SpanEntry {
   Sampler sampler;
 };
 
-/// 32 values of a product's input, rounded to int8.
-struct alignas(16) CodeGroup {
-  int8_t codes[kGroup];
-  float scale;
-  float total;      // of the rounded values
-  float halves[2];  // the same, of the first 16 and of the rest
-};
-
 /// 32 values of a product's input, each the sum of two bfloat16 numbers: float32's range, with 16
 /// significant bits.
 struct alignas(16) SplitGroup {
@@ -91,11 +83,6 @@ struct Table {
   int row_bytes;
   WeightType type;
 };
-
-/// The groups in a patch of a type whose blocks have `block_weights`.
-LODE_SHARED constexpr int patch_groups(int block_weights, bool takes_codes) {
-  return !takes_codes ? 1 : block_weights > 4 * kGroup ? block_weights / kGroup : 4;
-}
 
 /// A matrix as the products read it. Each tile of 16 rows is a run of patches (patches.cuh), which
 /// take as many bytes as their weights do in the file. Zeros fill the last tile and patch.

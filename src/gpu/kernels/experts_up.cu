@@ -85,7 +85,7 @@ LODE_KERNEL(ExpertsUp, 512, 2) {
                                            sizeof results[0] / sizeof(float), warps() / 4);
   };
   store_input(args.out, (row + own) * (args.used + 1) + (own == 0 ? place : partner_place),
-              block().x * kGroup + lane(), silu(sum(0)) * sum(1));
+              block().x * kGroup + lane(), gated(sum(0), sum(1)));
 }
 
 }  // namespace lode::gpu

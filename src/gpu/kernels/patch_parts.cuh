@@ -58,7 +58,7 @@ struct Operands {
 template <Quantised Decoder>
 struct IntegerPatch {
   static constexpr bool kTakesCodes = true;
-  static constexpr int kGroups = patch_groups(Decoder::kWeights, true);
+  static constexpr int kGroups = patch_groups(Decoder::kWeights);
   static constexpr int kBytes = kTileRows * kGroups * kGroup / Decoder::kWeights * Decoder::kBytes;
   static constexpr int kRuns = kGroup / Decoder::kRun;
   static constexpr bool kHasOffset = Decoder::kHasOffset;
