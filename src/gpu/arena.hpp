@@ -42,6 +42,20 @@ class Arena {
   size_t used_ = 0;
 };
 
+/// What a `Layout` takes, whose constructor has an Arena before these arguments.
+template <class Layout, class... Arguments>
+size_t measure(const Arguments&... arguments) {
+  Arena arena;
+  [[maybe_unused]] const Layout layout(arena, arguments...);
+  return arena.used();
+}
+
+template <class Layout, class... Arguments>
+Layout lay_out(uint8_t* start, const Arguments&... arguments) {
+  Arena arena(start);
+  return Layout(arena, arguments...);
+}
+
 /// Leaves out the form that neither matrix takes.
 inline Input only_for(Input input, const DeviceMatrix& first, const DeviceMatrix& second) {
   if (!first.takes_codes && !second.takes_codes) input.codes = nullptr;

@@ -15,7 +15,7 @@ int score_stride(const IndexerShape& indexer, int positions) {
 }
 
 struct Scratch {
-  Scratch(const Load& load, Arena& arena) {
+  Scratch(Arena& arena, const Load& load) {
     const IndexerShape& indexer = load.shape.indexer;
     layer.shape = load.shape.attention;
     const int heads = layer.shape.query_heads;
@@ -77,7 +77,10 @@ void prepare_heads(const Pass& pass, const AttentionLayer& layer, const Attentio
                  {"attention heads",
                   {ceil_div(heads, PrepareHeads::kWarps), pass.rows},
                   PrepareHeads::kWarps * kLanes,
-                  sizeof(float) * PrepareHeads::kWarps * PrepareHeads::kMaxHead});
+                  sizeof(float) * PrepareHeads::kWarps * PrepareHeads::kMaxHead,
+                  0,
+                  {},
+                  256});
   if (indexer.heads != 0 && !pass.decodes()) {
     remember(pass, layer.projected + layer.stride - indexer.head_size, indexer.head_size,
              layer.stride, layer.raw_keys);
@@ -94,12 +97,16 @@ void choose_blocks(const Pass& pass, const AttentionLayer& layer, const Scratch&
   for (int first = 0; first < pass.rows; first += batch) {
     const int rows = std::min(batch, pass.rows - first);
     const ScoreBlocks args = {{}, layer, first, scratch.scores, stride};
-    pass.queue.add(args, {"indexer scores", {blocks, rows}, ScoreBlocks::kWarps * kLanes});
+    pass.queue.add(args,
+                   {"indexer scores", {blocks, rows}, ScoreBlocks::kWarps * kLanes, 0, 0, {}, 256});
     pass.queue.add(SelectBlocks{args},
                    {"indexer selection",
                     {rows},
                     pass.decodes() ? SelectBlocks::kThreads : SelectBlocks::kThreads / 2,
-                    SelectBlocks::kSharedBytes});
+                    SelectBlocks::kSharedBytes,
+                    0,
+                    {},
+                    512});
   }
 }
 
@@ -116,7 +123,10 @@ void attend(const Pass& pass, const AttentionLayer& layer, const AttentionParts&
         {std::min(parts.limit, ceil_div(most_keys, AttentionParts::kTileKeys)),
          shape.kv_heads * ceil_div(shape.query_heads / shape.kv_heads, kTileRows), pass.rows},
         Attend::kThreads,
-        shared_bytes};
+        shared_bytes,
+        0,
+        {},
+        1024};
   };
   if (shape.head_size == 64) pass.queue.add(Attend64{args}, work(sizeof(Attend::Shared<64>)));
   if (shape.head_size == 128) pass.queue.add(Attend128{args}, work(sizeof(Attend::Shared<128>)));
@@ -139,7 +149,7 @@ size_t attention_scratch(const Load& load) { return measure<Scratch>(load); }
 void attention(const Pass& pass, const AttentionWeights& weights) {
   const WeightStore& store = pass.store;
   Arena arena = pass.scratch();
-  const Scratch scratch(pass, arena);
+  const Scratch scratch(arena, pass);
   const AttentionLayer layer = bind(scratch.layer, pass, weights);
   const DeviceMatrix out = store.describe(weights.out);
 

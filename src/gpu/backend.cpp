@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "gpu/batch_writer.hpp"
+#include "gpu/hand_over.hpp"
 #include "gpu/kernels/rows.hpp"
 #include "gpu/recorder.hpp"
 #include "gpu/state_map.hpp"
@@ -17,17 +19,6 @@ namespace {
 constexpr size_t kMostGraphs = 48;
 constexpr size_t kDriverBytes = size_t{192} << 20;
 
-size_t memory_bytes(const Shape& shape, const Capacity& capacity) {
-  Arena arena;
-  const Memory memory(shape, capacity, arena);
-  return arena.used();
-}
-
-Memory lay_out(const Shape& shape, const Capacity& capacity, uint8_t* start) {
-  Arena arena(start);
-  return {shape, capacity, arena};
-}
-
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Driver& driver, const Shape& shape, const Capacity& capacity)
@@ -35,8 +26,8 @@ class GpuBackend final : public Backend {
         shape_(shape),
         capacity_(capacity),
         store_(driver),
-        allocation_(driver.allocate(memory_bytes(shape, capacity))),
-        memory_(lay_out(shape, capacity, allocation_.get())),
+        allocation_(driver.allocate(measure<Memory>(shape, capacity))),
+        memory_(lay_out<Memory>(allocation_.get(), shape, capacity)),
         writer_(driver, shape, capacity, memory_),
         picks_(driver.allocate_host(sizeof(Token) * memory_.sampled_rows)),
         proposals_(driver.allocate_host(sizeof(Proposal) * capacity.slots * kMaxWindow)),
@@ -50,6 +41,10 @@ class GpuBackend final : public Backend {
   MatrixStack adopt(const MatrixStack& weights) override { return store_.adopt(weights); }
   Vector adopt(Vector values) override { return store_.adopt(values); }
 
+  void offload(ExpertSupply& supply) override {
+    hand_over_.emplace(driver_, shape_, capacity_, memory_, store_, supply);
+  }
+
   void run(const Batch& batch, const Program& program) override {
     store_.finish_loading();
     writer_.write(batch);
@@ -58,10 +53,17 @@ class GpuBackend final : public Backend {
       outcome_ = recorder_->outcome();
       return flush();
     }
-    const Replay& replay = replay_for(batch, program);
-    replay.graph->launch();
+    Replay& replay = replay_for(batch, program);
+    if (!replay.graph) {
+      launch(replay.queue);
+      replay.graph = driver_.record(replay.queue.launches());  // while the card works
+    } else if (hand_over_) {
+      hand_over_->run(*replay.graph, replay.queue.questions());
+    } else {
+      replay.graph->launch();
+    }
     outcome_ = replay.outcome;
-    finish(replay.work);
+    finish(replay.queue.work());
   }
 
   std::span<const Token> picks() const override {
@@ -107,9 +109,9 @@ class GpuBackend final : public Backend {
 
  private:
   struct Replay {
-    std::unique_ptr<Graph> graph;
+    Queue queue;
     Outcome outcome;
-    std::vector<Work> work;
+    std::unique_ptr<Graph> graph{};
     uint64_t last_use = 0;
   };
 
@@ -131,9 +133,9 @@ class GpuBackend final : public Backend {
                        static_cast<int>(batch.spans.size()),
                        nullptr,
                        memory_.all,
-                       positions};
+                       positions,
+                       hand_over_ ? &*hand_over_ : nullptr};
     queue_.clear();
-
     program.body(recorder_.emplace(pass, batch, writer_.tables(), results_, capacity_.logit_rows));
   }
 
@@ -144,14 +146,19 @@ class GpuBackend final : public Backend {
     queue_.request_stamps(memory_.stamps);
   }
 
+  void launch(const Queue& queue) {
+    if (hand_over_) return hand_over_->run(queue.launches(), queue.questions());
+    driver_.launch(queue.launches());
+  }
+
   void flush() {
     stamp_queue();
-    driver_.launch(queue_.launches());
+    launch(queue_);
     finish(queue_.work());
     queue_.clear();
   }
 
-  const Replay& replay_for(const Batch& batch, const Program& program) {
+  Replay& replay_for(const Batch& batch, const Program& program) {
     const std::array<int, 3> key = {program.key, batch.rows(),
                                     static_cast<int>(batch.spans.size())};
     auto found = replays_.find(key);
@@ -163,11 +170,7 @@ class GpuBackend final : public Backend {
       record(batch, program);
       queue_.plan_ahead();
       stamp_queue();
-      Replay replay = {driver_.record(queue_.launches()),
-                       recorder_->outcome(),
-                       {queue_.work().begin(), queue_.work().end()}};
-      queue_.clear();
-      found = replays_.emplace(key, std::move(replay)).first;
+      found = replays_.emplace(key, Replay{std::exchange(queue_, {}), recorder_->outcome()}).first;
     }
     found->second.last_use = ++uses_;
     return found->second;
@@ -196,6 +199,7 @@ class GpuBackend final : public Backend {
   BatchWriter writer_;
   Allocation picks_, proposals_;
   Results results_;
+  std::optional<HandOver> hand_over_;
 
   Queue queue_;
   std::optional<Recorder> recorder_;
@@ -211,7 +215,7 @@ class GpuBackend final : public Backend {
 }  // namespace
 
 size_t backend_bytes(const Shape& shape, const Capacity& capacity) {
-  return memory_bytes(shape, capacity) + WeightStore::overhead_bytes() + kDriverBytes;
+  return measure<Memory>(shape, capacity) + WeightStore::overhead_bytes() + kDriverBytes;
 }
 
 std::unique_ptr<Backend> open_backend(Driver& driver, const Shape& shape,

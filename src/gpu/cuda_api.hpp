@@ -16,6 +16,7 @@ using Handle = void*;
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kOutOfMemory = 2;
 inline constexpr Result kNotFound = 500;
+inline constexpr Result kNotReady = 600;
 
 enum DeviceAttribute : int {
   kMultiprocessorCount = 16,
@@ -24,6 +25,7 @@ enum DeviceAttribute : int {
   kL2CacheSize = 38,
   kComputeCapabilityMajor = 75,
   kComputeCapabilityMinor = 76,
+  kCanUseHostPointerForRegisteredMem = 91,
   kMaxSharedMemoryPerBlockOptin = 97,
 };
 
@@ -36,6 +38,7 @@ inline constexpr int kProgrammaticStreamSerialization = 6;
 inline constexpr int kCaptureModeThreadLocal = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kHostAllocDeviceMap = 2;
+inline constexpr unsigned kHostRegisterDeviceMap = 2;
 
 struct LaunchAttribute {
   int id;
@@ -70,12 +73,15 @@ struct LaunchConfig {
   X(free, "cuMemFree_v2", void*)                                                                \
   X(allocate_host, "cuMemHostAlloc", void**, size_t, unsigned)                                  \
   X(free_host, "cuMemFreeHost", void*)                                                          \
+  X(pin, "cuMemHostRegister_v2", void*, size_t, unsigned)                                       \
+  X(unpin, "cuMemHostUnregister", void*)                                                        \
   X(fill, "cuMemsetD8Async", void*, unsigned char, size_t, Handle)                              \
   X(upload, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, Handle)                         \
   X(download, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, Handle)                       \
   X(stream_create, "cuStreamCreate", Handle*, unsigned)                                         \
   X(stream_destroy, "cuStreamDestroy_v2", Handle)                                               \
   X(stream_synchronise, "cuStreamSynchronize", Handle)                                          \
+  X(stream_query, "cuStreamQuery", Handle)                                                      \
   X(launch, "cuLaunchKernelEx", const LaunchConfig*, Handle, const void* const*, void**)        \
   X(capture_begin, "cuStreamBeginCapture_v2", Handle, int)                                      \
   X(capture_end, "cuStreamEndCapture", Handle, Handle*)                                         \

@@ -120,6 +120,15 @@ class CudaDriver final : public Driver {
         create(cuda_.free_host, cuda_.allocate_host, bytes, cuda::kHostAllocDeviceMap));
   }
 
+  Allocation pin(std::span<std::byte> pages) override {
+    int same_address = 0;
+    call(cuda_.device_attribute, &same_address, cuda::kCanUseHostPointerForRegisteredMem, device_);
+    if (same_address == 0 || cuda_.pin.function(pages.data(), pages.size(),
+                                                cuda::kHostRegisterDeviceMap) != cuda::kSuccess)
+      return nullptr;
+    return std::static_pointer_cast<uint8_t>(own(pages.data(), cuda_.unpin));
+  }
+
   void upload(void* to, const void* from, size_t bytes) override {
     call(cuda_.upload, to, from, bytes, stream_.get());
   }
@@ -166,6 +175,13 @@ class CudaDriver final : public Driver {
   }
 
   void synchronise() override { call(cuda_.stream_synchronise, stream_.get()); }
+
+  bool idle() override {
+    cuda_.check(cuda_.context_set, context_.get());
+    if (cuda_.stream_query.function(stream_.get()) == cuda::kNotReady) return false;
+    synchronise();
+    return true;
+  }
 
  private:
   using Owned = std::shared_ptr<void>;

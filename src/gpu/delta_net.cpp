@@ -4,7 +4,7 @@ namespace lode::gpu {
 namespace {
 
 struct Scratch {
-  Scratch(const Load& load, Arena& arena) {
+  Scratch(Arena& arena, const Load& load) {
     const DeltaNetShape& shape = load.shape.delta_net;
     stride = round_up(shape.channels() + shape.value_heads * (shape.head_size + 2), 4);
     projected = arena.take<float>(load.rows, stride);
@@ -24,7 +24,7 @@ void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
   const DeltaNetShape& shape = pass.shape.delta_net;
   const WeightStore& store = pass.store;
   Arena arena = pass.scratch();
-  const Scratch scratch(pass, arena);
+  const Scratch scratch(arena, pass);
   const DeviceMatrix out = store.describe(weights.out);
   DeltaNet::State* states = pass.memory.delta_net[weights.index];
 

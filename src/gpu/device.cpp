@@ -67,6 +67,9 @@ class DriverGpu final : public Gpu {
     return driver_->allocate_host(bytes);
   }
 
+  bool offloads() const override { return true; }
+  std::shared_ptr<void> pin(std::span<std::byte> pages) override { return driver_->pin(pages); }
+
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {
     check_shape(shape);
     return open_backend(*driver_, shape, capacity);

@@ -57,6 +57,8 @@ class Driver {
   virtual Allocation allocate(size_t bytes) = 0;
   /// Pinned host memory that kernels reach at the same address.
   virtual Allocation allocate_host(size_t bytes) = 0;
+  /// Makes the same of the caller's pages, or returns null.
+  virtual Allocation pin(std::span<std::byte> pages) = 0;
 
   /// Memory from `allocate_host` must stay as it is until `synchronise`. Any other is read at once.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
@@ -66,6 +68,8 @@ class Driver {
   virtual void launch(std::span<const Launch> launches) = 0;
   virtual std::unique_ptr<Graph> record(std::span<const Launch> launches) = 0;
   virtual void synchronise() = 0;
+  /// Whether `synchronise` would return at once. It throws what that would.
+  virtual bool idle() = 0;
 };
 
 /// Opens an NVIDIA card, or throws Unavailable.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "gpu/hand_over.hpp"
 #include "gpu/products.hpp"
 #include "gpu/tiling.hpp"
 
@@ -16,7 +17,7 @@ struct Matrices {
 };
 
 struct DenseScratch {
-  DenseScratch(const Load& load, Arena& arena)
+  DenseScratch(Arena& arena, const Load& load)
       : products(arena.take<float>(load.rows, 2, load.shape.ffn_width)),
         hidden(arena.take_either_input(load.rows, load.shape.ffn_width)) {}
 
@@ -25,7 +26,7 @@ struct DenseScratch {
 };
 
 struct ExpertScratch {
-  ExpertScratch(const Load& load, Arena& arena) : shared(load, arena) {
+  ExpertScratch(Arena& arena, const Load& load) : shared(arena, load) {
     const ExpertShape& shape = load.shape.experts;
     logits = arena.take<float>(load.rows, shape.count + 1);
     if (load.decodes()) {
@@ -66,6 +67,15 @@ Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
   return hidden;
 }
 
+/// Their `data` are tables of the experts' addresses.
+Matrices routed_matrices(const Pass& pass, const ExpertWeights& weights) {
+  Matrices routed(pass.store, {weights.gate.first, weights.up.first, weights.down.first});
+  if (pass.hand_over == nullptr) return routed;
+  for (int m = 0; DeviceMatrix* matrix : {&routed.gate, &routed.up, &routed.down})
+    matrix->data = reinterpret_cast<const uint8_t*>(pass.memory.inbox->addresses[m++]);
+  return routed;
+}
+
 void route(const Pass& pass, const ExpertWeights& weights, const Matrices& routed, float* logits) {
   const ExpertShape& shape = pass.shape.experts;
   multiply(pass, {"router",
@@ -101,6 +111,7 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
   ExpertsUp args = {};
   args.choices = pass.memory.choices;
   args.used = used;
+  args.follows_pull = pass.hand_over != nullptr;
   args.input = pass.values.x;
   args.out = hidden;
 
@@ -196,18 +207,20 @@ void feed_forward(const Pass& pass, const FeedForwardWeights& weights) {
   Arena arena = pass.scratch();
   const Matrices matrices(pass.store, weights);
   deposit_product(pass, "feed-forward down", matrices.down,
-                  expand(pass, "feed-forward up", matrices, DenseScratch(pass, arena)));
+                  expand(pass, "feed-forward up", matrices, DenseScratch(arena, pass)));
 }
 
 void experts(const Pass& pass, const ExpertWeights& weights) {
   Arena arena = pass.scratch();
-  const ExpertScratch scratch(pass, arena);
-  const Matrices routed(pass.store, {weights.gate.first, weights.up.first, weights.down.first});
+  const ExpertScratch scratch(arena, pass);
+  const Matrices routed = routed_matrices(pass, weights);
   const Matrices shared(pass.store, weights.shared);
   route(pass, weights, routed, scratch.logits);
+  if (pass.hand_over != nullptr) pass.hand_over->queue_fetch(pass, weights.index);
   if (!pass.decodes()) return grouped_experts(pass, routed, shared, scratch);
   const Input hidden = only_for(scratch.hidden, routed.down, shared.down);
   experts_up(pass, routed, shared, hidden);
+  if (pass.hand_over != nullptr) pass.hand_over->queue_collect(pass);
   experts_down(pass, routed.down, shared.down, hidden);
 }
 

@@ -38,12 +38,10 @@ AttentionCache take_cache(Arena& arena, const Shape& shape, const Capacity& capa
 
 size_t BatchTables::bytes(const Shape& shape, const Capacity& capacity) {
   const size_t ngram_row = shape.ngram.heads != 0 ? sizeof(float) * shape.width : 0;
-  Arena arena;
-  const BatchTables tables(arena, capacity.rows, capacity.slots, ngram_row * capacity.rows);
-  return arena.used();
+  return measure<BatchTables>(capacity.rows, capacity.slots, ngram_row * capacity.rows);
 }
 
-Memory::Memory(const Shape& shape, const Capacity& capacity, Arena& arena)
+Memory::Memory(Arena& arena, const Shape& shape, const Capacity& capacity)
     : slot_pages(ceil_div(capacity.context + 2 * kMaxWindow, kPageSize)),
       pages(arena.take<int>(capacity.slots, slot_pages)),
       ngram_history(arena.take<float>(shape.ngram.heads != 0 ? capacity.slots : 0, kHistory,
@@ -60,7 +58,9 @@ Memory::Memory(const Shape& shape, const Capacity& capacity, Arena& arena)
       slices(arena.take<Slice>(sampled_rows, ceil_div(shape.vocabulary, Slice::kTokens))),
       scratch(arena.take<uint8_t>(scratch_bytes(shape, capacity))),
       frequencies(arena.take<float>(shape.attention.rope_size / 2)),
-      stamps(arena.take<uint64_t>(kMostStamps)) {
+      stamps(arena.take<uint64_t>(kMostStamps)),
+      inbox(arena.take<Inbox>(1)),
+      expert_slots(arena.take<uint8_t>(capacity.expert_bytes)) {
   last.rows = arena.take<Row>(capacity.slots);
   for (int i = 0; i < shape.attention.layers; ++i)
     attention.push_back(take_cache(arena, shape, capacity));

@@ -5,7 +5,7 @@
 
 #include "gpu/arena.hpp"
 #include "gpu/kernels/delta_net.hpp"
-#include "gpu/kernels/experts.hpp"
+#include "gpu/kernels/hand_over.hpp"
 #include "gpu/kernels/sampling.hpp"
 #include "ops/shape.hpp"
 
@@ -47,7 +47,7 @@ struct BatchTables {
 struct Memory {
   static constexpr int kMostStamps = 1 << 14;
 
-  Memory(const Shape& shape, const Capacity& capacity, Arena& arena);
+  Memory(Arena& arena, const Shape& shape, const Capacity& capacity);
 
   // The state of the sequences.
   int slot_pages;
@@ -71,6 +71,9 @@ struct Memory {
 
   float* frequencies;  // of rope
   uint64_t* stamps;
+
+  Inbox* inbox;
+  uint8_t* expert_slots;
 };
 
 }  // namespace lode::gpu

@@ -7,6 +7,8 @@
 
 namespace lode::gpu {
 
+class HandOver;
+
 /// What an operation's scratch memory depends on.
 struct Load {
   const Shape& shape;
@@ -27,7 +29,8 @@ struct Pass : Load {
   int spans;
   const SpanEntry* span_table;
   RowValues values;
-  int positions;  // no row's position reaches this
+  int positions;                        // no row's position reaches this
+  const HandOver* hand_over = nullptr;  // if the card holds only some of the routed experts
 
   Arena scratch() const { return Arena(memory.scratch); }
   Deposit deposit() const {
@@ -38,14 +41,6 @@ struct Pass : Load {
 
 inline size_t size_of(const DeviceMatrix& matrix) {
   return static_cast<size_t>(matrix.rows) * matrix.tile_bytes() / kTileRows;
-}
-
-/// What the constructor of an operation's `Scratch` takes.
-template <class Scratch>
-size_t measure(const Load& load) {
-  Arena arena;
-  [[maybe_unused]] const Scratch scratch(load, arena);
-  return arena.used();
 }
 
 void embed(const Pass& pass, const Matrix& table);

@@ -45,6 +45,7 @@ void Queue::plan_ahead() {
 void Queue::clear() {
   launches_.clear();
   work_.clear();
+  questions_.clear();
 }
 
 }  // namespace lode::gpu

@@ -16,6 +16,14 @@ struct Work {
   int early_bit = 0;
 };
 
+/// A point in the queue at which the card asks the host for a layer's experts.
+struct Question {
+  size_t launches;  // up to that point
+  int layer;
+  Path path;
+  int rows;
+};
+
 class Queue {
  public:
   template <class Arguments>
@@ -30,7 +38,12 @@ class Queue {
     work_.push_back(work);
   }
 
+  void add_question(int layer, Path path, int rows) {
+    questions_.push_back({launches_.size(), layer, path, rows});
+  }
+
   std::span<const Launch> launches() const { return launches_; }
+  std::span<const Question> questions() const { return questions_; }
   std::span<const Work> work() const { return work_; }
 
   /// Has kernel i note in `stamps[i]` when its inputs were ready.
@@ -54,6 +67,7 @@ class Queue {
 
   std::vector<Launch> launches_;
   std::vector<Work> work_;
+  std::vector<Question> questions_;
 };
 
 }  // namespace lode::gpu

@@ -9,7 +9,7 @@ namespace lode::gpu {
 namespace {
 
 struct Scratch {
-  Scratch(const Load& load, Arena& arena) {
+  Scratch(Arena& arena, const Load& load) {
     const Shape& shape = load.shape;
     if (shape.low_rank == 0) return;
     if (load.decodes()) {
@@ -119,7 +119,7 @@ size_t read_scratch(const Load& load) { return measure<Scratch>(load); }
 void read(const Pass& pass, const ReadWeights& weights) {
   if (!weights.down) return normalise(pass, weights.norm, pass.values.x);
   Arena arena = pass.scratch();
-  (pass.decodes() ? read_decode : read_prompt)(pass, Hyper(pass, weights), Scratch(pass, arena));
+  (pass.decodes() ? read_decode : read_prompt)(pass, Hyper(pass, weights), Scratch(arena, pass));
 }
 
 }  // namespace lode::gpu

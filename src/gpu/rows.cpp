@@ -18,7 +18,7 @@ Work one_each(std::string_view stage, int count, int rows) {
 int row_threads(const Pass& pass) { return pass.decodes() ? 1024 : kThreads; }
 
 struct NgramScratch {
-  NgramScratch(const Load& load, Arena& arena) {
+  NgramScratch(Arena& arena, const Load& load) {
     const Shape& shape = load.shape;
     if (shape.ngram.heads == 0) return;
     embedding = arena.take_input(load.rows, shape.width);
@@ -34,7 +34,7 @@ struct NgramScratch {
 };
 
 struct JoinScratch {
-  JoinScratch(const Load& load, Arena& arena)
+  JoinScratch(Arena& arena, const Load& load)
       : joined(arena.take_either_input(load.rows * load.shape.streams, 2 * load.shape.width)) {}
 
   Input joined;
@@ -55,7 +55,7 @@ void embed(const Pass& pass, const Matrix& table) {
 void add_ngram(const Pass& pass, const NgramWeights& weights, const Matrix& table_rows) {
   const Shape& shape = pass.shape;
   Arena arena = pass.scratch();
-  const NgramScratch scratch(pass, arena);
+  const NgramScratch scratch(arena, pass);
   const Matrix by_token = {table_rows.data, table_rows.type, pass.rows, shape.width};
   pass.queue.add(DecodeRows{{}, pass.store.table(by_token), scratch.embedding},
                  one_each("n-grams", shape.width, pass.rows));
@@ -99,7 +99,7 @@ void join(const Pass& pass, const JoinWeights& weights) {
   const Shape& shape = pass.shape;
   Arena arena = pass.scratch();
   const DeviceMatrix projection = pass.store.describe(weights.projection);
-  const Input joined = only_for(JoinScratch(pass, arena).joined, projection);
+  const Input joined = only_for(JoinScratch(arena, pass).joined, projection);
   pass.queue.add(Join{.stage = {},
                       .table = pass.store.table(weights.embedding),
                       .rows = pass.values.rows,

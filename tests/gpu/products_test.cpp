@@ -45,7 +45,7 @@ class EveryType : public OnCard<TypeInfo> {
     const int rows = static_cast<int>(inputs.size() / weights.columns);
     const Shape shape;
     Arena nowhere;
-    const Memory memory(shape, {}, nowhere);
+    const Memory memory(nowhere, shape, {});
     Queue queue;
     const Pass pass = {
         {shape, path, rows, 0}, driver->card(), store, memory, queue, 0, nullptr, {}, 0};

@@ -58,7 +58,8 @@ void queue_branches(const Pass& pass, WeightType type, WeightType precise_type) 
   join(pass, {matrix(1, width), matrix(width, 2 * width)});
   if (shape.experts.count == 0) return feed_forward(pass, ffn(shape.ffn_width));
   const FeedForwardWeights routed = ffn(shape.experts.width);
-  experts(pass, {precise(shape.experts.count, width),
+  experts(pass, {0,
+                 precise(shape.experts.count, width),
                  precise(1, width),
                  {routed.gate},
                  {routed.up},
@@ -73,7 +74,7 @@ TEST(Tiling, FitsThePublishedSizesOfEveryTypeInAGamingCardsSharedMemory) {
        {published(2560, 4, 24, 48, 640, {512, 10, 640}),
         published(2048, 1, 16, 32, 512, {256, 8, 512}), published(5120, 1, 24, 48, 17408, {})}) {
     Arena nowhere;
-    const Memory memory(shape, {.context = 8192, .pages = 32, .rows = 64}, nowhere);
+    const Memory memory(nowhere, shape, {.context = 8192, .pages = 32, .rows = 64});
     for (const TypeInfo& type : all_weight_types()) {
       if (type.type == WeightType::I8) continue;  // which is widened as it loads
       for (const WeightType precise : {WeightType::BF16, WeightType::F32, WeightType::Q8_0}) {

@@ -67,17 +67,23 @@ LODE_DEVICE void await_all_copies() {
   await_copies<0>();
 }
 
-template <class T>
-LODE_DEVICE T fresh(const T* at) {
+/// Reads a value of whole chunks with `load`.
+template <class T, class Load>
+LODE_DEVICE T read_pack(const T* at, Load&& load) {
   static_assert(alignof(T) % sizeof(Words4) == 0);
   struct {
     Words4 words[sizeof(T) / sizeof(Words4)];
   } copy;
 #pragma unroll
   for (size_t i = 0; i < sizeof(T) / sizeof(Words4); ++i) {
-    copy.words[i] = load_fresh(reinterpret_cast<const Words4*>(at) + i);
+    copy.words[i] = load(reinterpret_cast<const Words4*>(at) + i);
   }
   return bits_as<T>(copy);
+}
+
+template <class T>
+LODE_DEVICE T fresh(const T* at) {
+  return read_pack(at, load_fresh);
 }
 
 /// The sum over each `Width` neighbouring lanes, in all of them.

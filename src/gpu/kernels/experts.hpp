@@ -5,13 +5,20 @@
 
 namespace lode::gpu {
 
+enum class Whereabouts : int16_t {
+  kHeld,
+  kArriving,  // PullExperts is writing it
+  kHost,      // the CPU computes it, and Choice::down points at the result
+};
+
 /// One of a row's k routed experts, or after those the shared one.
 struct alignas(16) Choice {
   const uint8_t* gate;
   const uint8_t* up;
   const uint8_t* down;
   float weight;
-  int expert;
+  int16_t expert;
+  Whereabouts whereabouts;
 };
 
 /// Chooses experts. A block takes a row, with a thread for each expert.
@@ -54,6 +61,7 @@ struct ExpertsUp {
   Input input;
   Input out;  // [rows, used + 1]
   int used;
+  bool follows_pull;  // for which only the blocks of arriving experts wait
 
   int room, buffer_bytes;  // the largest that the factors need
   Factor factors[2][2];    // [routed, shared][gate, up]

@@ -14,6 +14,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   const int tiles = lesser(args.tiles, matrix.tiles() - first_tile);
   const int rows = args.tiles * kTileRows;
   const Choice choice = fresh(args.choices + slot);
+  const bool on_host = !shared && choice.whereabouts == Whereabouts::kHost;
 
   uint8_t* routed_grid = write_zeros();
   uint8_t* shared_grid = routed_grid + args.factors[0].matrix.grid_bytes;
@@ -28,13 +29,20 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
 
   WarpProduct product(factor,
                       {element(shared ? matrix.data : choice.down, first_tile, matrix.tile_bytes()),
-                       tiles, matrix.patches},
+                       on_host ? 0 : tiles, matrix.patches},
                       input + matrix.input_bytes());
 
   const uint8_t* from = pinned(input_at(args.input, matrix, slot));
   await_inputs(args.stage);
   copy_input(input, from, matrix, lane(), kLanes);
   const Depositor depositor(args.deposit, row, column, writes);
+#pragma unroll 1
+  for (int i = lane(); on_host && i < tiles * kTileRows / 4; i += kLanes) {
+    const auto* first = reinterpret_cast<const Words4*>(choice.down) + first_tile * kTileRows / 4;
+    const auto sums = bits_as<Floats4>(load_from_host(first + i));
+#pragma unroll
+    for (int j = 0; j < 4; ++j) results[own * rows + 4 * i + j] = sums[j] * choice.weight;
+  }
   await_all_copies();
   sync_block();
   product.multiply(InputRows<1>::at(input, 0, 1),

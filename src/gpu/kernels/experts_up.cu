@@ -7,7 +7,7 @@ namespace {
 /// Where `row` has `expert` among its choices, or -1.
 LODE_DEVICE int place_of(const ExpertsUp& args, int row, int expert) {
   const Choice* choices = args.choices + row * (args.used + 1);
-  const int own = lane() < args.used ? choices[lane()].expert : -1;
+  const int own = lane() < args.used ? fresh(choices + lane()).expert : -1;
   return static_cast<int>(warp_max(own == expert ? lane() + 1 : 0)) - 1;
 }
 
@@ -54,11 +54,14 @@ LODE_KERNEL(ExpertsUp, 512, 2) {
     commit_copies();
   };
   if (!shared) {
-    const Choice* choice = pinned(args.choices + row * (args.used + 1) + place);
-    await_inputs(args.stage);
-    data = side != 0 ? choice->up : choice->gate;
-    if (partner != row) partner_place = place_of(args, partner, choice->expert);
-    if (partner < row && partner_place >= 0) return await_all_copies();
+    const Choice* at = pinned(args.choices + row * (args.used + 1) + place);
+    if (!args.follows_pull || fresh(at).whereabouts == Whereabouts::kArriving)
+      await_inputs(args.stage);
+    const Choice choice = fresh(at);
+    data = side != 0 ? choice.up : choice.gate;
+    if (partner != row) partner_place = place_of(args, partner, choice.expert);
+    if (choice.whereabouts == Whereabouts::kHost || (partner < row && partner_place >= 0))
+      return await_all_copies();
     copy_inputs();
   }
   WarpProduct product(factor, Share::of(factor, data, 2 * block().x + tile, part), buffers);

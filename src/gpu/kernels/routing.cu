@@ -7,7 +7,8 @@ LODE_KERNEL(Route, Route::kMaxExperts, 2) {
   constexpr int kWarps = Route::kMaxExperts / kLanes;
   auto& shared = shared_as<Route::Shared>();
   const int expert = lesser(thread(), args.experts - 1);
-  Choice choice = {args.gates[expert], args.ups[expert], args.downs[expert], 0, expert};
+  Choice choice = {args.gates[expert],           args.ups[expert],  args.downs[expert], 0,
+                   static_cast<int16_t>(expert), Whereabouts::kHeld};
   Choice* choices = pinned(element(args.choices, block().x, args.used + 1));
   const float* logits = pinned(element(args.logits, block().x, args.experts + 1));
   shared.candidates[thread()] = 0;

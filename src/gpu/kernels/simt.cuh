@@ -113,10 +113,24 @@ LODE_DEVICE T* pinned(T* address) {
 }
 
 /// Reads from the L2 cache, past whatever this multiprocessor has kept.
-
 LODE_DEVICE Words4 load_fresh(const Words4* at) {
   const uint4 words = __ldcg(reinterpret_cast<const uint4*>(at));
   return {{words.x, words.y, words.z, words.w}};
+}
+
+/// Reads host memory past every cache of the card.
+LODE_DEVICE Words4 load_from_host(const Words4* at) {
+  return bits_as<Words4>(__ldcv(reinterpret_cast<const uint4*>(at)));
+}
+
+// These two order the other accesses of the thread, and of those that a barrier joins to it.
+LODE_DEVICE uint32_t acquire_from_host(const uint32_t* at) {
+  uint32_t value;
+  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(at) : "memory");
+  return value;
+}
+LODE_DEVICE void release_to_host(uint32_t* at, uint32_t value) {
+  asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(at), "r"(value) : "memory");
 }
 
 LODE_DEVICE uint64_t cache_policy(Reuse reuse) {

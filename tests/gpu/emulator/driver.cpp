@@ -1,6 +1,7 @@
 #include "gpu/emulator/driver.hpp"
 
 #include <cstring>
+#include <future>
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -8,18 +9,6 @@
 
 namespace lode::gpu::emulator {
 namespace {
-
-class EmulatedGraph final : public Graph {
- public:
-  EmulatedGraph(Driver& driver, std::span<const Launch> launches)
-      : driver_(driver), launches_(launches.begin(), launches.end()) {}
-
-  void launch() override { driver_.launch(launches_); }
-
- private:
-  Driver& driver_;
-  std::vector<Launch> launches_;
-};
 
 class EmulatedDriver final : public Driver {
  public:
@@ -32,23 +21,59 @@ class EmulatedDriver final : public Driver {
     return {pages, pages->as<uint8_t>().data()};
   }
   Allocation allocate_host(size_t bytes) override { return allocate(bytes); }
+  Allocation pin(std::span<std::byte> pages) override {
+    return {reinterpret_cast<uint8_t*>(pages.data()), [](uint8_t*) {}};
+  }
 
-  void upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
-  void download(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void upload(void* to, const void* from, size_t bytes) override { download(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) override {
+    synchronise();
+    std::memcpy(to, from, bytes);
+  }
 
   void launch(std::span<const Launch> launches) override {
+    synchronise();
+    run(launches);
+  }
+  std::unique_ptr<Graph> record(std::span<const Launch> launches) override {
+    return std::make_unique<EmulatedGraph>(*this, launches);
+  }
+  void synchronise() override {
+    if (running_.valid()) running_.get();
+  }
+  bool idle() override {
+    if (running_.valid() && running_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+      return false;
+    synchronise();
+    return true;
+  }
+
+ private:
+  /// It runs on a thread of its own, since its kernels may wait for the host.
+  class EmulatedGraph final : public Graph {
+   public:
+    EmulatedGraph(EmulatedDriver& driver, std::span<const Launch> launches)
+        : driver_(driver), launches_(launches.begin(), launches.end()) {}
+
+    void launch() override {
+      driver_.synchronise();
+      driver_.running_ = std::async(std::launch::async, [this] { driver_.run(launches_); });
+    }
+
+   private:
+    EmulatedDriver& driver_;
+    std::vector<Launch> launches_;
+  };
+
+  void run(std::span<const Launch> launches) const {
     for (const Launch& each : launches) {
       if (each.shared_bytes > card_.shared_bytes)
         fail("{} wants {} bytes of shared memory", each.kernel, each.shared_bytes);
       run_kernel(each.kernel, each.arguments.data(), each.grid, each.threads, each.shared_bytes);
     }
   }
-  std::unique_ptr<Graph> record(std::span<const Launch> launches) override {
-    return std::make_unique<EmulatedGraph>(*this, launches);
-  }
-  void synchronise() override {}
 
- private:
+  std::future<void> running_;
   Card card_ = {.name = "emulated GPU",
                 .capability = 86,
                 .multiprocessors = 28,

@@ -1,11 +1,13 @@
 #include "gpu/emulator/simt.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <numbers>
 #include <numeric>
+#include <thread>
 
 #include "base/log.hpp"
 #include "formats/types/floats.hpp"
@@ -83,6 +85,15 @@ uint32_t subtract_bf16(uint32_t from, uint32_t values) {
 
 uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+uint32_t acquire_from_host(const uint32_t* at) {
+  std::this_thread::yield();
+  return std::atomic_ref(*const_cast<uint32_t*>(at)).load(std::memory_order_acquire);
+}
+
+void release_to_host(uint32_t* at, uint32_t value) {
+  std::atomic_ref(*at).store(value, std::memory_order_release);
 }
 
 void copy_async(void* to, const void* from) {
