@@ -2,9 +2,13 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <span>
+#include <vector>
 
+#include "base/memory.hpp"
 #include "base/thread_pool.hpp"
+#include "cpu/device.hpp"
 #include "formats/matrix.hpp"
 #include "ops/rounding.hpp"
 
@@ -23,13 +27,39 @@ struct ExpertTask {
 
 class Experts {
  public:
-  explicit Experts(ThreadPool& pool);
+  explicit Experts(ThreadPool& pool, const Level& level = supported_levels().front());
 
   /// out = down (silu(gate input) ⊙ up input), for every use.
   void run(std::span<const ExpertTask> tasks);
 
  private:
+  /// What a thread claims: kGroup rows of gate and of up, or some rows of down.
+  struct Piece {
+    int task;
+    int first_row;
+    bool down;
+  };
+
+  struct alignas(64) Progress {
+    size_t hidden_at;  // the task's place in `hidden_`
+    int missing;       // pieces of gate and up; shared through atomic_ref
+  };
+
+  void plan();
+  void work(std::byte* workspace);
+  Matrix first_rows(const Piece& piece) const;
+  CodeGroup* hidden(int task, size_t use);
+  void make_hidden(const Piece& piece, const std::byte* next, std::byte* workspace);
+  void make_output(const Piece& piece, const std::byte* next, std::byte* workspace);
+
   ThreadPool& pool_;
+  const Kernels& kernels_;
+  std::span<const ExpertTask> tasks_;
+  std::vector<Piece> pieces_;
+  std::vector<Progress> progress_;
+  std::vector<CodeGroup> hidden_;  // down's inputs
+  Pages workspaces_;
+  alignas(64) std::atomic<size_t> claimed_ = 0;
 };
 
 }  // namespace lode::cpu

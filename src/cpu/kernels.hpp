@@ -76,6 +76,15 @@ struct PageQuery {
 
 enum class Gate : bool { kSigmoid, kSilu };
 
+struct ExpertUse;
+
+/// The most uses that a product with an expert's matrix takes at once, and the workspace that it
+/// needs for rows of `columns` weights.
+inline constexpr int kExpertUses = 8;
+constexpr size_t expert_workspace_bytes(int columns) {
+  return size_t{2} * kExpertUses * round_up(columns, kWidestVector * kGroup);
+}
+
 namespace kernel {
 
 /// Packs up to kPanelRows rows of a quantised matrix into a panel.
@@ -86,6 +95,15 @@ using Pack = void(const Matrix& rows, Storage storage, std::byte* panel);
 /// room for a panel of kWidestLayout.
 using Multiply = void(const Weights& weights, int first, const InputBlock& input, float* out,
                       int stride, std::byte* workspace);
+
+/// use.out[j] = row j · use.input, for a multiple of four rows in their file's layout. The sums are
+/// those of ops/expert_order.hpp, in `parts` parts. `next` is where the thread will read weights
+/// afterwards, or null.
+using MultiplyExpert = void(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
+                            const std::byte* next, std::byte* workspace);
+
+/// Rounds `gated` of kGroup sums of gate and of up.
+using GateGroup = void(const float* gates, const float* ups, CodeGroup& out);
 
 /// Rounds `groups` groups of one row, to results that are `stride` apart.
 using Round = void(const float* values, int groups, RoundedGroup* out, int stride);
@@ -117,6 +135,8 @@ struct Kernels {
   kernel::Pack* pack;
   kernel::Multiply* multiply_integers;  // Storage::kPanels and kBlocks
   kernel::Multiply* multiply_floats;    // Storage::kFloats
+  kernel::MultiplyExpert* multiply_expert;
+  kernel::GateGroup* gate_group;
   kernel::Round* round;
   kernel::Normalise* normalise;
   kernel::ApplyGate* apply_gate;

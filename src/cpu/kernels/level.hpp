@@ -50,6 +50,8 @@ LODE_BEGIN_KERNELS
 kernel::Pack pack;
 kernel::Multiply multiply_integers;
 kernel::Multiply multiply_floats;
+kernel::MultiplyExpert multiply_expert;
+kernel::GateGroup gate_group;
 kernel::Round round;
 kernel::Normalise normalise;
 kernel::ApplyGate apply_gate;

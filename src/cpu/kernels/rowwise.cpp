@@ -59,6 +59,22 @@ void round(const float* values, int groups, RoundedGroup* out, int stride) {
   }
 }
 
+void gate_group(const float* gates, const float* ups, CodeGroup& out) {
+  float values[kGroup];
+  for (int i = 0; i < kGroup; i += kLanes) {
+    const Floats gate = load(gates + i);
+    store(values + i, gate / (1.0F + exp2<true>(gate * -kLog2E)) * load(ups + i));
+  }
+  RoundedGroup rounded;
+  round(values, 1, &rounded, 1);
+  const auto total = [&](int codes) { return rounded.scale * static_cast<float>(codes); };
+  out = {{},
+         rounded.scale,
+         total(rounded.sum),
+         {total(rounded.run_sums[0]), total(rounded.run_sums[1])}};
+  std::memcpy(out.codes, rounded.codes, kGroup);
+}
+
 void normalise(const float* x, const float* weight, int size, float epsilon, float* out) {
   Floats squares{};
   for (int i = 0; i < size; i += kLanes) squares = fma(load(x + i), load(x + i), squares);

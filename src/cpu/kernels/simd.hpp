@@ -44,17 +44,22 @@ LODE_INLINE void prefetch(const void* base, size_t offset, int bytes) {
   for (int i = 0; i < bytes; i += 64) __builtin_prefetch(reinterpret_cast<const void*>(start + i));
 }
 
-/// Reads 16 bytes from each of kLanes rows. Lane r of `words[i]` gets the i-th four bytes of row r.
-LODE_INLINE void load_transposed(const std::byte* first, size_t stride, Words (&words)[4]) {
-  Words rows[4];
-  LODE_UNROLL
-  for (size_t i = 0; i < 4; ++i) rows[i] = load_quarters(first + i * stride, 4 * stride);
+/// Within each four lanes, lane r of `words[i]` gets lane i of `rows[r]`.
+LODE_INLINE void transpose(const Words (&rows)[4], Words* words) {
   const Words low[] = {zip_low(rows[0], rows[2]), zip_low(rows[1], rows[3])};
   const Words high[] = {zip_high(rows[0], rows[2]), zip_high(rows[1], rows[3])};
   words[0] = zip_low(low[0], low[1]);
   words[1] = zip_high(low[0], low[1]);
   words[2] = zip_low(high[0], high[1]);
   words[3] = zip_high(high[0], high[1]);
+}
+
+/// Reads 16 bytes from each of kLanes rows. Lane r of `words[i]` gets the i-th four bytes of row r.
+LODE_INLINE void load_transposed(const std::byte* first, size_t stride, Words (&words)[4]) {
+  Words rows[4];
+  LODE_UNROLL
+  for (size_t i = 0; i < 4; ++i) rows[i] = load_quarters(first + i * stride, 4 * stride);
+  transpose(rows, words);
 }
 
 /// Combines the lanes, in an order that only their number decides.
@@ -83,6 +88,8 @@ LODE_INLINE float largest_magnitude(const float* values, int size) {
 }
 
 /// 2^x within two units in the last place, but 0 below -126.5 and 2^126 at most. NaN stays NaN.
+/// With `Fused`, every level gives the same bits.
+template <bool Fused = false>
 LODE_INLINE Floats exp2(Floats x) {
   x = min(splat(126.0F), max(splat(-127.0F), x));
   const Ints whole = to_nearest(x);
@@ -92,7 +99,7 @@ LODE_INLINE Floats exp2(Floats x) {
   LODE_UNROLL
   for (const float term :
        {1.3333558e-3F, 9.6181291e-3F, 5.5504109e-2F, 0.24022651F, 0.69314718F, 1.0F}) {
-    sum = fma(sum, fraction, splat(term));
+    sum = Fused ? fused(sum, fraction, splat(term)) : fma(sum, fraction, splat(term));
   }
   return sum * as<Floats>(as<Words>(whole + 127) << 23);
 }

@@ -22,6 +22,7 @@ LODE_INLINE __m128i load_128(const void* at) {
 }
 
 LODE_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+LODE_INLINE Floats fused(Floats a, Floats b, Floats c) { return fma(a, b, c); }
 LODE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 LODE_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 LODE_INLINE Ints to_nearest(Floats x) { return ints(_mm256_cvtps_epi32(x)); }
@@ -47,6 +48,9 @@ LODE_INLINE int store_codes(int8_t* at, const Ints (&codes)[2]) {
 
 LODE_INLINE Words load_quarters(const std::byte* first, size_t stride) {
   return words(_mm256_set_m128i(load_128(first + stride), load_128(first)));
+}
+LODE_INLINE Words load_repeated(const std::byte* at) {
+  return words(_mm256_broadcastsi128_si256(load_128(at)));
 }
 LODE_INLINE Words zip_low(Words a, Words b) { return words(_mm256_unpacklo_epi32(raw(a), raw(b))); }
 LODE_INLINE Words zip_high(Words a, Words b) {

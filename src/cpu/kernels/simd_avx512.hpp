@@ -32,6 +32,7 @@ LODE_INLINE __m256i load_256(const void* at) {
 }
 
 LODE_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+LODE_INLINE Floats fused(Floats a, Floats b, Floats c) { return fma(a, b, c); }
 LODE_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 LODE_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 LODE_INLINE Ints to_nearest(Floats x) { return ints(_mm512_cvtps_epi32(x)); }
@@ -56,6 +57,9 @@ LODE_INLINE Words load_quarters(const std::byte* first, size_t stride) {
   all = _mm512_mask_broadcast_i32x4(all, 0x00F0, load_128(first + stride));
   all = _mm512_mask_broadcast_i32x4(all, 0x0F00, load_128(first + 2 * stride));
   return words(_mm512_mask_broadcast_i32x4(all, 0xF000, load_128(first + 3 * stride)));
+}
+LODE_INLINE Words load_repeated(const std::byte* at) {
+  return words(_mm512_broadcast_i32x4(load_128(at)));
 }
 LODE_INLINE Words zip_low(Words a, Words b) { return words(_mm512_unpacklo_epi32(raw(a), raw(b))); }
 LODE_INLINE Words zip_high(Words a, Words b) {

@@ -1,6 +1,7 @@
 // The SIMD layer for any processor, and what each level must supply.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "cpu/kernels/level.hpp"
@@ -18,6 +19,12 @@ using Words = uint32_t __attribute__((vector_size(16)));
 
 /// a b + c, fused where the level can.
 LODE_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+
+/// The same, fused at any cost.
+LODE_INLINE Floats fused(Floats a, Floats b, Floats c) {
+  for (int i = 0; i < kLanes; ++i) c[i] = std::fma(a[i], b[i], c[i]);
+  return c;
+}
 
 /// Both give `b` if either is NaN.
 LODE_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
@@ -66,6 +73,9 @@ LODE_INLINE Words load_quarters(const std::byte* first, size_t /*stride*/) {
   std::memcpy(&words, first, sizeof words);
   return words;
 }
+
+/// Fills them all from one address.
+LODE_INLINE Words load_repeated(const std::byte* at) { return load_quarters(at, 0); }
 
 /// Interleave the first or the last two lanes of each four.
 LODE_INLINE Words zip_low(Words a, Words b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); }
