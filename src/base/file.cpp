@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/portable.hpp"
 
 namespace lode {
 namespace {
@@ -27,10 +28,22 @@ Descriptor open_for_reading(const std::filesystem::path& path, int flags) {
   return Descriptor(number);
 }
 
-bool lies_in(std::span<const std::byte> whole, std::span<const std::byte> part) {
-  const std::less_equal<const std::byte*> in_order;
-  return in_order(whole.data(), part.data()) &&
-         in_order(part.data() + part.size(), whole.data() + whole.size());
+/// Fills `out`, asking for multiples of `unit` bytes.
+void read_at(const Descriptor& file, const std::filesystem::path& path, uint64_t offset,
+             std::span<std::byte> out, size_t unit) {
+  while (!out.empty()) {
+    const ssize_t result =
+        pread(file.number(), out.data(), round_up(out.size(), unit), static_cast<off_t>(offset));
+    if (result < 0 && errno == EINTR) continue;
+    if (result < 0) fail("cannot read {}: {}", path.string(), reason());
+    const size_t count = std::min(static_cast<size_t>(result), out.size());
+    out = out.subspan(count);
+    offset += count;
+    if (!out.empty() && (count == 0 || count % unit != 0)) {
+      fail("{} ends at byte {}, where {} more were expected: it changed while in use",
+           path.string(), offset, out.size());
+    }
+  }
 }
 
 /// madvise on the pages that hold `part`. Advice is only a hint, so a refusal is no failure.
@@ -67,7 +80,7 @@ void on_bus_error(int number, siginfo_t* fault, void* /*context*/) {
   if (fault->si_code == BUS_ADRERR) {
     const std::scoped_lock lock(mapped_files_mutex);
     for (const MappedFile* file : mapped_files) {
-      if (!lies_in(file->bytes(), {static_cast<const std::byte*>(fault->si_addr), 1})) continue;
+      if (!file->holds({static_cast<const std::byte*>(fault->si_addr), 1})) continue;
       const std::array<std::string_view, 3> message = {
           "\nerror: ", file->path().native(),
           " can no longer be read: it shrank while in use, or its disk failed. Restore it and "
@@ -108,26 +121,21 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
+bool MappedFile::holds(std::span<const std::byte> part) const {
+  const std::less_equal<const std::byte*> in_order;
+  return in_order(bytes_.data(), part.data()) &&
+         in_order(part.data() + part.size(), bytes_.data() + size());
+}
+
 void MappedFile::read(uint64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const ssize_t count =
-        pread(descriptor_.number(), out.data(), out.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("cannot read {}: {}", path_.string(), reason());
-    if (count == 0) {
-      fail("{} ends at byte {}, where {} more were expected: it changed while in use",
-           path_.string(), offset, out.size());
-    }
-    out = out.subspan(static_cast<size_t>(count));
-    offset += static_cast<uint64_t>(count);
-  }
+  read_at(descriptor_, path_, offset, out, 1);
 }
 
 void MappedFile::prefetch(std::span<const std::byte> part) const { advise(part, MADV_WILLNEED); }
 
 void MappedFile::release(std::span<const std::byte> part) const {
   // Any other memory would lose its contents.
-  if (lies_in(bytes_, part)) {
+  if (holds(part)) {
     // Reading a byte can map the whole huge page around it, neighbours that were released included.
     constexpr size_t kHugePage = size_t{2} << 20;
     const size_t first = part.data() - bytes_.data();
@@ -139,6 +147,22 @@ void MappedFile::release(std::span<const std::byte> part) const {
 
 void MappedFile::expect_random_reads() const {
   posix_fadvise(descriptor_.number(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+std::unique_ptr<DirectFile> DirectFile::open(const MappedFile& file) {
+  // By its descriptor, since the name may by now be another file's.
+  const std::string name = fmt::format("/proc/self/fd/{}", file.descriptor_.number());
+  const int number = ::open(name.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+  if (number < 0) return nullptr;
+  auto direct = std::make_unique<DirectFile>(file, number);
+  // Some file systems refuse only when they are read.
+  alignas(kAlignment) std::array<std::byte, kAlignment> block;
+  if (pread(number, block.data(), block.size(), 0) < 0) return nullptr;
+  return direct;
+}
+
+void DirectFile::read(uint64_t offset, std::span<std::byte> out) const {
+  read_at(descriptor_, file_.path(), offset, out, kAlignment);
 }
 
 void report_lost_mappings() {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,8 @@ class MappedFile {
   const std::filesystem::path& path() const { return path_; }
   std::span<const std::byte> bytes() const { return bytes_; }
   size_t size() const { return bytes_.size(); }
+  /// Whether this is a part of `bytes()`.
+  bool holds(std::span<const std::byte> part) const;
 
   /// Fills `out` from `offset` with a positioned read, which maps no pages into this process.
   void read(uint64_t offset, std::span<std::byte> out) const;
@@ -48,9 +51,28 @@ class MappedFile {
   void expect_random_reads() const;
 
  private:
+  friend class DirectFile;
+
   std::filesystem::path path_;
   Descriptor descriptor_;
   std::span<const std::byte> bytes_;
+};
+
+/// Reads a MappedFile past the system's cache. Any thread may use it.
+class DirectFile {
+ public:
+  static constexpr size_t kAlignment = 4096;
+
+  /// Null if the file system refuses. `file` must outlive the result.
+  static std::unique_ptr<DirectFile> open(const MappedFile& file);
+  DirectFile(const MappedFile& file, int descriptor) : file_(file), descriptor_(descriptor) {}
+
+  /// `offset` and the start of `out` are multiples of kAlignment. It may write on to the next one.
+  void read(uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  const MappedFile& file_;
+  Descriptor descriptor_;
 };
 
 /// Reading the bytes of a MappedFile that has shrunk, or whose disk fails, raises SIGBUS. This

@@ -44,7 +44,7 @@ bool spin_until(const Condition& ready) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads, Idle idle) : idle_(idle) {
   if (threads <= 0) threads = physical_cores();
   try {
     for (int thread = 1; thread < threads; ++thread) {
@@ -98,7 +98,7 @@ void ThreadPool::drain(int thread) {
 void ThreadPool::serve(int thread) {
   const auto has_work = [&] { return unclaimed_ > 0; };
   while (true) {
-    if (spin_until(has_work)) {
+    if (idle_ == Idle::kSpin ? spin_until(has_work) : has_work()) {
       drain(thread);
       continue;
     }

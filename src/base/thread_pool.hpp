@@ -17,8 +17,13 @@ namespace lode {
 /// thread that has no core to run on. Between jobs they spin briefly and then sleep.
 class ThreadPool {
  public:
+  enum class Idle : bool {
+    kSpin,
+    kSleep,  // at once: for threads that wait on a disk, and may outnumber the cores
+  };
+
   /// `threads` counts the caller of `run`; 0 stands for physical_cores().
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, Idle idle = Idle::kSpin);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -62,6 +67,7 @@ class ThreadPool {
   std::condition_variable wake_;
   bool stopping_ = false;
   std::exception_ptr error_;
+  Idle idle_;
   std::vector<std::thread> workers_;
 };
 

@@ -9,9 +9,11 @@
 #include "base/terminal.hpp"
 #include "base/topology.hpp"
 #include "cli/bench_report.hpp"
+#include "cli/machine.hpp"
 #include "cli/parser.hpp"
 #include "cli/settings.hpp"
 #include "cli/token_ids.hpp"
+#include "engine/usage.hpp"
 #include "gpu/device.hpp"
 #include "model/model.hpp"
 
@@ -57,9 +59,19 @@ void note_machine(const Engine& engine, BenchResult& result) {
   if (const auto* gpu = dynamic_cast<const gpu::Gpu*>(&engine.device())) {
     result.vram_peak_bytes = std::max(result.vram_peak_bytes, gpu->used_bytes());
     result.bandwidth = gpu->bandwidth();
-  } else {
-    result.missed_token_bytes = engine.model().token_bytes().experts;
   }
+}
+
+Measurement timed_run(Engine& engine, std::span<const Request> requests) {
+  const ExpertTraffic before = engine.usage().experts;
+  Measurement run = measure(generate_together(engine, requests));
+  add_traffic(run, engine.usage().experts.since(before));
+  const size_t expert_bytes = engine.model().token_bytes().experts;
+  if (expert_bytes > 0 && !is_card(engine.device())) {
+    run.expert_hit_rate = 0;
+    run.miss_mb_per_token = static_cast<double>(expert_bytes) / 1e6;
+  }
+  return run;
 }
 
 struct Bench {
@@ -130,15 +142,22 @@ struct Bench {
     const bool is_first = result.runs.empty();
     if (is_first) result.load_seconds = since_start.seconds();
     result.threads = options.threads > 0 ? options.threads : physical_cores();
+    result.offloads = engine.usage().expert_vram_bytes > 0;
 
-    warm_up(engine, requests.front());
+    // A cache of experts that has seen the text would flatter the next run, so each starts anew.
+    const auto prepare = [&](int run) {
+      if (run > 0 && result.offloads) engine.unload();
+      if (run == 0 || result.offloads) warm_up(engine, requests.front());
+    };
     Progress progress("Measuring", runs, "runs");
     for (int i = 0; i < runs; ++i) {
-      result.runs.push_back(measure(generate_together(engine, requests)));
+      prepare(i);
+      result.runs.push_back(timed_run(engine, requests));
       progress.advance(1);
     }
     note_machine(engine, result);
     if (profile && is_first) {
+      prepare(runs);
       engine.start_profile();
       generate_together(engine, requests);
       result.profile = engine.finish_profile();

@@ -18,14 +18,20 @@ struct Figure {
   const char* label;
   double Measurement::* value;
   int decimals;
+  bool is_of_offload = false;  // the text leaves it out otherwise
 };
 
-constexpr std::array<Figure, 5> kFigures{{
+constexpr std::array<Figure, 10> kFigures{{
     {"prompt_ms", "prompt, ms", &Measurement::prompt_ms, 1},
     {"prompt_per_second", "prompt, tokens/s", &Measurement::prompt_per_second, 1},
     {"decode_per_second", "decode, tokens/s", &Measurement::decode_per_second, 1},
     {"round_ms", "a round, ms", &Measurement::round_ms, 3},
     {"tokens_per_round", "tokens a round", &Measurement::tokens_per_round, 2},
+    {"expert_hit_rate", "expert hit rate", &Measurement::expert_hit_rate, 3, true},
+    {"miss_mb_per_token", "missed MB a token", &Measurement::miss_mb_per_token, 1, true},
+    {"pcie_mb_per_round", "PCIe MB a round", &Measurement::pcie_mb_per_round, 1, true},
+    {"cpu_mb_per_round", "CPU MB a round", &Measurement::cpu_mb_per_round, 1, true},
+    {"disk_mb_per_round", "disk MB a round", &Measurement::disk_mb_per_round, 1, true},
 }};
 
 std::string output_sha256(const Measurement& run) {
@@ -106,13 +112,12 @@ std::string result_text(const BenchResult& result, const BenchResult* baseline) 
       first.outputs.size(), first.drafts_accepted, first.drafted, output_sha256(first),
       fmt::format("Runs: {}", result.runs.size()), "median", "least", "most");
   for (const Figure& figure : kFigures) {
+    if (figure.is_of_offload && !result.offloads) continue;
     const Spread spread = spread_of(result.runs, figure.value);
     text += fmt::format("  {0:<18}{1:>12.{4}f}{2:>12.{4}f}{3:>12.{4}f}", figure.label,
                         spread.median, spread.least, spread.most, figure.decimals);
-    if (baseline != nullptr && spread.median > 0) {
-      text += fmt::format("{:>9.3f} x A",
-                          spread.median / spread_of(baseline->runs, figure.value).median);
-    }
+    const double base = baseline != nullptr ? spread_of(baseline->runs, figure.value).median : 0;
+    if (base > 0 && spread.median > 0) text += fmt::format("{:>9.3f} x A", spread.median / base);
     text += '\n';
   }
   if (result.profile) {
@@ -138,8 +143,6 @@ Json result_json(const BenchResult& result) {
     json[figure.key] = spread.median;
     spreads[figure.key] = Json::array({spread.least, spread.most});
   }
-  json["expert_hit_rate"] = result.missed_token_bytes > 0 ? 0.0 : 1.0;
-  json["miss_mb_per_token"] = result.missed_token_bytes / 1e6;
   json["output_sha256"] = output_sha256(first);
   json["spread"] = spreads;
   if (result.profile) {

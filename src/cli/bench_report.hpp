@@ -15,8 +15,8 @@ struct BenchResult {
   size_t vram_peak_bytes = 0;
   size_t ram_peak_bytes = 0;
   double load_seconds = 0;
-  double bandwidth = 0;           // of the device's memory, in bytes a second; 0 if unknown
-  size_t missed_token_bytes = 0;  // the experts that a token reads from outside VRAM
+  double bandwidth = 0;  // of the device's memory, in bytes a second; 0 if unknown
+  bool offloads = false;
   std::vector<Measurement> runs;
   std::optional<Profile> profile;
 };

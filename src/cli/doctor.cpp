@@ -52,7 +52,7 @@ void examine_devices(const Machine& machine, Facts& facts) {
   facts.processor = processor.device->name();
   facts.has_vector_units = cpu::supported_levels().size() > 1;
   facts.cores = physical_cores();
-  facts.free_ram_bytes = processor.free_bytes;
+  facts.free_ram_bytes = processor.room.ram_bytes;
   facts.ram_bandwidth = processor.bandwidth;
   facts.lockable_bytes = locked_memory_limit();
 }

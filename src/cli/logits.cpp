@@ -32,7 +32,8 @@ struct Logits {
 
     AtomicFile file(out);
     const auto device = open_device(engine.device, engine.threads);
-    const auto runner = load_model(model, *device, logit_demand(ids.size(), engine.prefill));
+    const auto runner =
+        load_model(model, *device, with_offload(logit_demand(ids.size(), engine.prefill), engine));
     LogitReader reader(*runner, ids, options);
     Progress progress("Computing logits", reader.rows(), "tokens");
     for (auto rows = reader.next(); !rows.empty(); rows = reader.next()) {

@@ -10,7 +10,7 @@ bool is_card(const Device& device) { return dynamic_cast<const gpu::Gpu*>(&devic
 
 Host survey(const Device& device, int threads) {
   const auto* card = dynamic_cast<const gpu::Gpu*>(&device);
-  return {&device, device.free_bytes(),
+  return {&device, Room::of(device),
           card != nullptr ? card->bandwidth() : measure_ram_bandwidth(threads)};
 }
 

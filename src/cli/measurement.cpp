@@ -78,6 +78,20 @@ Measurement measure(std::span<const Completion> streams) {
   return result;
 }
 
+void add_traffic(Measurement& run, const ExpertTraffic& traffic) {
+  if (traffic.passes == 0) return;
+  const auto ratio = [](auto part, auto whole) {
+    return static_cast<double>(part) / static_cast<double>(whole);
+  };
+  // Each stream's first token comes from its prompt.
+  const double decoded = run.generated_tokens - static_cast<double>(run.outputs.size());
+  run.expert_hit_rate = ratio(traffic.hits, traffic.hits + traffic.misses);
+  run.miss_mb_per_token = ratio(traffic.link_bytes + traffic.cpu_bytes, decoded) / 1e6;
+  run.pcie_mb_per_round = ratio(traffic.link_bytes, traffic.passes) / 1e6;
+  run.cpu_mb_per_round = ratio(traffic.cpu_bytes, traffic.passes) / 1e6;
+  run.disk_mb_per_round = ratio(traffic.disk_bytes, traffic.passes) / 1e6;
+}
+
 Spread spread_of(std::span<const Measurement> runs, double Measurement::* figure) {
   std::vector<double> values;
   values.reserve(runs.size());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "memory/expert_traffic.hpp"
 
 namespace lode::cli {
 
@@ -23,6 +24,12 @@ struct Measurement {
   double tokens_per_round = 0;  // of one stream
   double drafted = 0;
   double drafts_accepted = 0;
+  // Over all decode rounds. The megabytes are of experts outside VRAM.
+  double expert_hit_rate = 1;
+  double miss_mb_per_token = 0;
+  double pcie_mb_per_round = 0;
+  double cpu_mb_per_round = 0;
+  double disk_mb_per_round = 0;
   std::vector<std::vector<Token>> outputs;  // by stream
 };
 
@@ -30,6 +37,8 @@ struct Measurement {
 std::vector<Completion> generate_together(Engine& engine, std::span<const Request> requests);
 
 Measurement measure(std::span<const Completion> streams);
+/// Adds the figures of a run whose experts were offloaded.
+void add_traffic(Measurement& run, const ExpertTraffic& traffic);
 
 /// One figure over several runs.
 struct Spread {

@@ -52,8 +52,11 @@ fs::path choose(const Machine& machine) {
 }
 
 /// The context that the plan gives, or 0 if it refuses.
-int planned_context(const Model& model, const Host& host, int context) try {
-  return model.plan(*host.device, {.context = context}).context;
+int planned_context(const Model& model, const Host& host, const EngineOptions& options,
+                    int context) try {
+  Demand demand = serving_demand(options);
+  demand.context = context;
+  return model.plan(*host.device, demand).context;
 } catch (const InputError&) {
   return 0;
 }
@@ -62,14 +65,14 @@ int planned_context(const Model& model, const Host& host, int context) try {
 void settle(const Model& model, std::span<const Host> hosts, EngineOptions& options) {
   const int useful = std::min(kUsefulContext, model.config().trained_context);
   for (const Host& host : hosts) {
-    const int context = planned_context(model, host, options.max_context);
+    const int context = planned_context(model, host, options, options.max_context);
     if (context == 0) continue;
     if (&host != hosts.data()) {
       log_info("Running on the CPU (the model does not fit the {})", hosts.front().device->name());
       options.device = DeviceKind::kCpu;
     }
     if (options.max_context == 0 && context < useful) {
-      options.max_context = planned_context(model, host, useful);
+      options.max_context = planned_context(model, host, options, useful);
     }
     return;
   }

@@ -31,8 +31,9 @@ class Predictor {
   Predictor(const Model& model, const Configuration& configuration, int chunk)
       : options_(configuration.logits),
         device_(open_device(configuration.model.engine.device, configuration.model.engine.threads)),
-        runner_(
-            load_model(model, *device_, logit_demand(chunk, configuration.model.engine.prefill))),
+        runner_(load_model(model, *device_,
+                           with_offload(logit_demand(chunk, configuration.model.engine.prefill),
+                                        configuration.model.engine))),
         log_probabilities_(model.shape().vocabulary) {}
 
   void begin(std::span<const Token> tokens) {

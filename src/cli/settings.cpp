@@ -10,6 +10,8 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxStreams = 256;
 constexpr int kMaxTokens = 1 << 24;
+constexpr int kMaxExperts = 1 << 24;
+constexpr float kMostGib = kMostMib >> 10;
 constexpr float kMaxPenalty = 100;
 
 /// A number of tokens, in which "k" stands for 1024.
@@ -19,6 +21,41 @@ Option token_count(std::string name, std::string help, int& target) {
             const std::string digits = text.substr(0, text.size() - (unit > 1 ? 1 : 0));
             target = parse_number(digits, 1, kMaxTokens / unit) * unit;
           }};
+}
+
+Option mebibytes(std::string name, std::string help, std::optional<size_t>& target, int least) {
+  return {std::move(name), "N", std::move(help), [&target, least](const std::string& text) {
+            target = static_cast<size_t>(parse_number(text, least, kMostMib)) << 20;
+          }};
+}
+
+std::vector<Option> offload_options(OffloadOptions& target) {
+  return {
+      mebibytes("--vram-limit-mib",
+                "The most VRAM to use, the driver's context included (default: what is free)",
+                target.vram_limit, 1),
+      mebibytes(
+          "--vram-reserve-mib",
+          "VRAM to leave free (default: 512 if experts are offloaded without a limit, else 0)",
+          target.vram_reserve, 0),
+      {"--expert-cache", "N|auto",
+       "Offload the experts, and keep N of them in VRAM, or at least one layer's (default: auto, "
+       "as many as fit)",
+       [&target](const std::string& text) {
+         target.cache_experts.reset();
+         if (text != "auto") target.cache_experts = parse_number(text, 0, kMaxExperts);
+       }},
+      {"--resident-budget-gib", "X",
+       "RAM for offloaded experts; the others are read from the disk (default: enough for all, if "
+       "that leaves 4.5 GiB)",
+       [&target](const std::string& text) {
+         target.ram_bytes = static_cast<size_t>(parse_number(text, 0.0F, kMostGib) * 0x1p30);
+       }},
+      flag("--mmap-experts", "Leave offloaded experts to the system's file cache", target.mmap),
+      number("--pcie-frac", "F",
+             "The share of missed experts that the GPU fetches; the CPU computes the others "
+             "(default: by their measured speeds)",
+             target.pcie_share, 0.0F, 1.0F)};
 }
 
 std::vector<Option> grouped(const std::string& group, std::vector<Option> options) {
@@ -40,38 +77,44 @@ std::vector<Option> engine_options(EngineOptions& target) {
   DraftOptions& drafting = target.drafting;
   return grouped(
       "Model options",
-      {choice<DeviceKind>("--device",
-                          {{"auto", DeviceKind::kAuto},
-                           {"gpu", DeviceKind::kGpu},
-                           {"cpu", DeviceKind::kCpu},
-                           {"reference", DeviceKind::kReference}},
-                          "Where to compute; the reference is slow, plain float32 (default: the "
-                          "GPU if there is one)",
-                          target.device),
-       number("--threads", "N", "CPU threads for arithmetic (default: one a core)", target.threads,
-              1, kMaxThreads),
-       token_count("--max-context",
-                   "Tokens in a conversation, such as 64k (default: the model's limit, halved "
-                   "until it takes at most half of the spare memory)",
-                   target.max_context),
-       token_count("--prefill",
-                   "Tokens in a pass over a prompt, rounded up to a multiple of 64 (default: what "
-                   "suits the device)",
-                   target.prefill),
-       option("--mtp", "FILE|FOLDER|off",
-              "The draft layer (default: the model's own, or an mtp*.gguf beside it)", target.mtp),
-       number("--spec", "N",
-              "Rows in a verify window: the last token and N-1 drafts; 1 turns all drafting off "
-              "(default: chosen in each round from measured cost and acceptance)",
-              drafting.window, 1, kMaxWindow),
-       number(
-           "--spec-min-p", "P",
-           "Drafts stop at the first that the draft layer thinks less likely than P (default: 0)",
-           drafting.min_probability, 0.0F, 1.0F),
-       number(
-           "--suffix-draft", "N",
-           "Also draft from an earlier repeat of the last N or more tokens; 0 is off (default: 3)",
-           drafting.min_repeat, 0, RepeatIndex::kMaxLength)});
+      join(
+          {{choice<DeviceKind>(
+                "--device",
+                {{"auto", DeviceKind::kAuto},
+                 {"gpu", DeviceKind::kGpu},
+                 {"cpu", DeviceKind::kCpu},
+                 {"reference", DeviceKind::kReference}},
+                "Where to compute; the reference is slow, plain float32 (default: the "
+                "GPU if there is one)",
+                target.device),
+            number("--threads", "N", "CPU threads for arithmetic (default: one a core)",
+                   target.threads, 1, kMaxThreads),
+            token_count("--max-context",
+                        "Tokens in a conversation, such as 64k (default: the model's limit, halved "
+                        "until it takes at most half of the spare memory)",
+                        target.max_context),
+            token_count(
+                "--prefill",
+                "Tokens in a pass over a prompt, rounded up to a multiple of 64 (default: what "
+                "suits the device)",
+                target.prefill),
+            option("--mtp", "FILE|FOLDER|off",
+                   "The draft layer (default: the model's own, or an mtp*.gguf beside it)",
+                   target.mtp),
+            number(
+                "--spec", "N",
+                "Rows in a verify window: the last token and N-1 drafts; 1 turns all drafting off "
+                "(default: chosen in each round from measured cost and acceptance)",
+                drafting.window, 1, kMaxWindow),
+            number("--spec-min-p", "P",
+                   "Drafts stop at the first that the draft layer thinks less likely than P "
+                   "(default: 0)",
+                   drafting.min_probability, 0.0F, 1.0F),
+            number("--suffix-draft", "N",
+                   "Also draft from an earlier repeat of the last N or more tokens; 0 is off "
+                   "(default: 3)",
+                   drafting.min_repeat, 0, RepeatIndex::kMaxLength)},
+           offload_options(target.offload)}));
 }
 
 std::vector<Option> model_options(ModelSettings& target) {

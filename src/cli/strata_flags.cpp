@@ -29,20 +29,21 @@ constexpr Reason kOwnCache{
     kNeedless};
 constexpr Reason kOwnReader{
     "the n-gram table's rows are always read from the file as they are needed", kNeedless};
-constexpr Reason kNoOffload{
-    "Lode does not offload experts, so the whole model must fit the card, or the RAM with --device "
-    "cpu",
-    kLacking};
+constexpr Reason kOwnRanking{
+    "the cache of experts adapts in every round, and `serve` keeps its ranking in --cache-dir",
+    kNeedless};
+constexpr Reason kOwnRam{
+    "RAM that cannot hold all experts prefers those that the card lacks; --resident-budget-gib "
+    "limits it",
+    kNeedless};
 constexpr Reason kOneKv{"the KV cache is fp16, and has all its memory on the device from the start",
                         kLacking};
 constexpr Reason kNoReserve{
-    "Lode keeps no fixed reserve; --max-context and --parallel decide what it takes, as `lode "
-    "plan` shows",
+    "Lode leaves 2 GiB of the free RAM; --resident-budget-gib and --conversation-cache-mib say "
+    "what "
+    "it may take",
     kLacking};
 constexpr Reason kNoImages{"Lode does not read images", kLacking};
-constexpr Reason kNoLimit{
-    "Lode cannot keep to a limit: lower --max-context until `lode plan` shows little enough",
-    kFatal};
 constexpr Reason kOneCard{
     "Lode uses one card, the first: leave this out, and choose it with CUDA_VISIBLE_DEVICES",
     kFatal};
@@ -63,23 +64,17 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--prompt-cache", "N", &kOwnCache},
     {"--prompt-cache-every", "N", &kOwnCache},
     {"--conversation-cache-slots", "N", &kOwnCache},
-    {"--expert-cache", "N", &kNoOffload},
-    {"--expert-profile", "FILE", &kNoOffload},
-    {"--expert-profile-save", "FILE", &kNoOffload},
-    {"--adapt-every", "N", &kNoOffload},
-    {"--adapt-swaps", "N", &kNoOffload},
-    {"--pcie-frac", "F", &kNoOffload},
-    {"--mmap-experts", "", &kNoOffload, "false"},
-    {"--resident-experts", "", &kNoOffload, "false"},
-    {"--resident-budget-gib", "N", &kNoOffload},
+    {"--expert-profile", "FILE", &kOwnRanking},
+    {"--expert-profile-save", "FILE", &kOwnRanking},
+    {"--adapt-every", "N", &kOwnRanking},
+    {"--adapt-swaps", "N", &kOwnRanking},
+    {"--resident-experts", "", &kOwnRam, "false"},
     {"--kv", "TYPE", &kOneKv, "fp16"},
     {"--kv-resident", "N", &kOneKv, "0"},
     {"--kv-grow", "", &kOneKv, "false"},
-    {"--vram-reserve-mib", "N", &kNoReserve, "0"},
     {"--ram-keep-gib", "N", &kNoReserve, "0"},
     {"--vision", "MODE", &kNoImages, "off|no|none"},
     {"--mmproj", "FILE", &kNoImages},
-    {"--vram-limit-mib", "N", &kNoLimit},
     {"--gpu", "N", &kOneCard, "0"},
     {"--gpus", "LIST", &kOneCard, "0"},
     {"--layer-split", "LIST", &kOneCard, "auto"},

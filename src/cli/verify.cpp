@@ -123,7 +123,7 @@ struct Verify {
 
     const Demand demand{.context = size, .rows = engine.prefill > 0 ? engine.prefill : kPassRows};
     const auto device = open_device(engine.device, engine.threads);
-    const auto tested = load_model(model, *device, demand);
+    const auto tested = load_model(model, *device, with_offload(demand, engine));
     const auto plain = open_device(DeviceKind::kReference, engine.threads);
     const auto reference = load_model(model, *plain, demand);
     tested->restart(0, ids);

@@ -20,21 +20,8 @@ constexpr int kWriteAttempts = 2;
 /// That memory is kept ready for: an agent's turn, and a side request.
 constexpr int kLeastRequests = 2;
 
-/// Tells files apart without reading their weights.
-std::string identity_of(const Gguf& model) {
-  std::string identity;
-  for (const auto& file : model.files()) {
-    identity +=
-        fmt::format("{} {} {}\n", std::filesystem::canonical(file->path()).string(), file->size(),
-                    std::filesystem::last_write_time(file->path()).time_since_epoch().count());
-  }
-  return identity;
-}
-
 std::string key_of(const Model& model, const StateMap& map) {
-  const Gguf* draft = model.draft_file();
-  return fmt::format("{}{}{}\n{}\n{}", identity_of(model.file()),
-                     draft != nullptr ? identity_of(*draft) : "", map.format, map.slots.layout(),
+  return fmt::format("{}{}\n{}\n{}", model.identity(), map.format, map.slots.layout(),
                      map.pages.layout());
 }
 

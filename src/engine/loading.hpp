@@ -17,7 +17,13 @@ std::unique_ptr<Device> open_device(DeviceKind kind, int threads);
 /// drafting off.
 Model open_model(const std::filesystem::path& path, const EngineOptions& options);
 
-/// Loads the model, and says in one line how the memory was divided.
+/// `demand`, with what the options say about where experts are kept.
+Demand with_offload(Demand demand, const EngineOptions& options);
+
+/// What an Engine asks of the plan.
+Demand serving_demand(const EngineOptions& options);
+
+/// Loads the model, and says how the memory was divided.
 std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Demand& demand);
 
 /// The conversation cache's share of the machine. Call it before the weights are loaded.

@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "memory/offload_options.hpp"
+
 namespace lode {
 
 enum class DeviceKind : uint8_t { kAuto, kGpu, kCpu, kReference };
@@ -36,7 +38,8 @@ struct EngineOptions {
   std::string mtp;      // the draft layer's file or folder, "off", or empty to look for one
   DraftOptions drafting;
   CacheOptions cache;
-  int idle_unload = 0;  // seconds without a request after which the weights go; 0: never
+  OffloadOptions offload;  // its threads and its ranking file follow from the above
+  int idle_unload = 0;     // seconds without a request after which the weights go; 0: never
 };
 
 }  // namespace lode

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/sha256.hpp"
 #include "engine/errors.hpp"
 #include "engine/loading.hpp"
 
@@ -12,12 +13,16 @@ Residence::Residence(const Model& model, Device& device, const EngineOptions& op
     : model_(model),
       device_(device),
       drafting_(options.drafting),
-      demand_{.context = options.max_context, .slots = options.parallel, .rows = options.prefill},
-      plan_(model.plan(device, demand_)) {
-  demand_.context = plan_.context;
-  demand_.slots = plan_.capacity.slots;
-  demand_.pages = plan_.capacity.pages;
-  cache_setup_ = plan_cache(options.cache, device, plan_);
+      demand_(serving_demand(options)) {
+  const Plan plan = model.plan(device, demand_);
+  demand_.context = plan.context;
+  demand_.slots = plan.capacity.slots;
+  demand_.pages = plan.capacity.pages;
+  if (plan.offloads() && !options.cache.folder.empty() && options.cache.disk_mib > 0) {
+    demand_.offload.ranking_file =
+        options.cache.folder / "experts" / fmt::format("{:.32}.ranking", sha256(model.identity()));
+  }
+  cache_setup_ = plan_cache(options.cache, device, plan);
   cache_setup_.turn_start = turn_start;
   if (options.idle_unload > 0) {
     watcher_ = std::jthread(std::bind_front(&Residence::unload_when_idle, this),
@@ -25,11 +30,25 @@ Residence::Residence(const Model& model, Device& device, const EngineOptions& op
   }
 }
 
+void Residence::watch(const Runner* runner) {
+  const std::scoped_lock lock(watch_mutex_);
+  watched_runner_ = runner;
+}
+
+bool Residence::loaded() const {
+  const std::scoped_lock lock(watch_mutex_);
+  return watched_runner_ != nullptr;
+}
+
 Usage Residence::usage() const {
   Usage usage;
-  if (loaded_) {
-    usage.weight_bytes = plan_.weight_bytes;
-    usage.working_bytes = plan_.working_bytes;
+  if (const std::scoped_lock lock(watch_mutex_); watched_runner_ != nullptr) {
+    const Plan& plan = watched_runner_->plan();
+    usage.weight_bytes = plan.weight_bytes;
+    usage.working_bytes = plan.working_bytes;
+    usage.expert_vram_bytes = plan.capacity.expert_bytes;
+    usage.expert_ram_bytes = plan.expert_ram.bytes;
+    usage.experts = watched_runner_->expert_traffic();
   }
   if (const ConversationCache* cache = watched_cache_) usage.cache = cache->usage();
   return usage;
@@ -56,7 +75,7 @@ void Residence::load() {
   if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
   if (cache_) watched_cache_ = &*cache_;
   start_scheduler();
-  loaded_ = true;
+  watch(runner_.get());
 }
 
 bool Residence::unload(std::chrono::duration<double> patience, const std::stop_token& cancel) {
@@ -89,8 +108,8 @@ void Residence::lend_cache(const std::function<void(ConversationCache&)>& borrow
 void Residence::drop() {
   if (!scheduler_) return;
   scheduler_.reset();
+  watch(nullptr);
   runner_.reset();
-  loaded_ = false;
   log_info("Unloaded {}; the next request loads it again", model_.name());
 }
 

@@ -18,7 +18,7 @@ class Residence {
 
   /// With the context, the slots and the pages that the plan chose.
   const Demand& demand() const { return demand_; }
-  bool loaded() const { return loaded_; }
+  bool loaded() const;
   /// Does not wait for a model that is being loaded.
   Usage usage() const;
 
@@ -33,6 +33,7 @@ class Residence {
  private:
   void load();
   void start_scheduler() { scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr); }
+  void watch(const Runner* runner);
   void drop();
   void unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience);
 
@@ -40,10 +41,11 @@ class Residence {
   Device& device_;
   const DraftOptions drafting_;
   Demand demand_;
-  const Plan plan_;
   CacheSetup cache_setup_;
-  std::atomic<bool> loaded_ = false;
   std::atomic<const ConversationCache*> watched_cache_ = nullptr;  // `cache_`, once it exists
+
+  mutable std::mutex watch_mutex_;
+  const Runner* watched_runner_ = nullptr;  // `runner_`, while it serves
 
   std::mutex mutex_;  // guards the rest
   std::condition_variable_any used_;

@@ -150,7 +150,8 @@ void Scheduler::read_prompt(Stream& stream) {
     return;
   }
 
-  const int steps = policy_for(stream, streams_.size()).steps();
+  // Drafting here would fetch the draft layer's experts for every row (Demand::prompt_drafts).
+  const int steps = runner_.plan().offloads() ? 0 : policy_for(stream, streams_.size()).steps();
   run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
       {stream.steering()});
   stream.advance_prompt(rows.count);

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <vector>
 
+#include "memory/expert_traffic.hpp"
+
 namespace lode {
 
 /// A checkpoint that no longer one continues.
@@ -20,9 +22,12 @@ struct CacheUsage {
 };
 
 struct Usage {
-  // On the device, as planned. Both are 0 while the model is unloaded.
-  size_t weight_bytes = 0;
+  // As planned. All are 0 while the model is unloaded.
+  size_t weight_bytes = 0;  // on the device
   size_t working_bytes = 0;
+  size_t expert_vram_bytes = 0;  // the part of `weight_bytes` that caches offloaded experts
+  size_t expert_ram_bytes = 0;
+  ExpertTraffic experts;  // since the model was loaded
   CacheUsage cache;
 };
 

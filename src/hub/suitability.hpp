@@ -9,12 +9,11 @@ namespace lode {
 /// A device, and what it has to give.
 struct Host {
   const Device* device = nullptr;
-  size_t free_bytes = 0;
+  Room room;
   double bandwidth = 0;  // of its memory, in bytes a second
 };
 
 /// A model runs well if a coding agent's conversation fits, and its tokens can come at a good pace.
-inline constexpr int kUsefulContext = 32 << 10;
 inline constexpr double kUsefulTokensPerSecond = 15;
 
 enum class Fit : uint8_t { kTooLarge, kSlow, kWell };
@@ -22,8 +21,13 @@ enum class Fit : uint8_t { kTooLarge, kSlow, kWell };
 /// An estimate that errs on the large side.
 Footprint footprint_of(const Outline& outline, const Device& device);
 
-/// Whether make_plan accepts it.
-bool fits(const Footprint& model, const Demand& demand, const Host& host);
+/// Empty if make_plan refuses.
+std::optional<Plan> try_plan(const Footprint& model, const Demand& demand, const Host& host);
+
+/// The most tokens a second that the memory allows without drafting. Where the plan offloads, it
+/// is an estimate for common text on a common desktop.
+double speed_limit(const Footprint& model, const Plan& plan, const Host& host,
+                   uint64_t token_bytes);
 
 Fit fit_of(const Outline& outline, const Host& host);
 

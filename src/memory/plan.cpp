@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "gpu/device.hpp"
 
 namespace lode {
 namespace {
@@ -17,6 +19,21 @@ constexpr int kLogitPassRows = 256;
 
 /// The most slots that the plan chooses.
 constexpr int kManySlots = 8;
+
+/// A pass over a prompt fetches nearly all experts, so one shorter than this is given up last.
+constexpr int kShortPass = 512;
+
+/// Beside a cache of experts, a longer context and more slots take at most these fractions.
+constexpr size_t kContextShare = 6;
+constexpr size_t kSlotShare = 32;
+
+/// What a desktop may come to need of the card, and other programs of the RAM, beyond their use
+/// now.
+constexpr size_t kDesktopBytes = size_t{512} << 20;
+constexpr size_t kOthersRamBytes = size_t{2} << 30;
+
+/// A driver's context takes no more. What else is in use belongs to other programs.
+constexpr size_t kMostDriverBytes = size_t{640} << 20;
 
 constexpr size_t kMostCacheBytes = size_t{8} << 30;
 
@@ -32,69 +49,246 @@ Capacity capacity_for(const Demand& demand) {
           .logit_rows = demand.all_logits ? rows : decode_rows};
 }
 
-/// Gives a lone request's plan more slots, and then more pages for them to share, while it fits.
-template <class Fits>
-void add_slots(Demand& chosen, Fits fits) {
-  const int one_context = pages_for(chosen.context);
-  chosen.pages = one_context;
-  chosen.slots = kManySlots;
-  while (chosen.slots > 1 && !fits()) --chosen.slots;
-  const int most = chosen.slots * one_context;
-  for (int step = static_cast<int>(std::bit_floor(static_cast<unsigned>(most))); step > 0;
-       step /= 2) {
-    chosen.pages += step;
-    if (chosen.pages > most || !fits()) chosen.pages -= step;
-  }
+size_t less(size_t bytes, size_t taken) { return bytes - std::min(bytes, taken); }
+
+/// Of all routed experts, where one takes `bytes(size)`.
+template <class Bytes>
+size_t total(const Footprint& model, Bytes bytes) {
+  size_t sum = 0;
+  for (const ExpertSize& size : model.experts) sum += std::invoke(bytes, size);
+  return sum * model.shape.experts.count;
 }
 
-int wanted_rows(const Demand& demand, const Device& device) {
-  int rows = demand.rows;
-  if (rows == 0) {
-    rows =
-        demand.all_logits ? std::min(device.prompt_rows(), kLogitPassRows) : device.prompt_rows();
-  }
-  return round_up(rows, kPromptAlignment);
+auto in_ram(Packing packing) {
+  return [packing](const ExpertSize& size) { return size.in_ram(packing); };
 }
+
+/// One attempt: with all experts on the device, or with a cache of them.
+class Planner {
+ public:
+  Planner(const Footprint& model, const Demand& demand, const Device& device, const Room& room,
+          bool offloads)
+      : model_(model),
+        asked_(demand),
+        device_(device),
+        room_(room),
+        offloads_(offloads),
+        fixed_bytes_(model.weight_bytes - (offloads ? total(model, &ExpertSize::on_card) : 0)),
+        chosen_(demand) {
+    if (demand.context == 0) chosen_.context = model.trained_context;
+    if (demand.rows == 0) {
+      chosen_.rows = std::min(device.prompt_rows(), demand.all_logits ? kLogitPassRows : INT_MAX);
+    }
+    chosen_.rows = round_up(chosen_.rows, kPromptAlignment);
+    chosen_.slots = std::max(demand.slots, 1);
+  }
+
+  /// With the context that was asked for, or else a useful one.
+  bool fits_well() {
+    if (asked_.context == 0) chosen_.context = std::min(chosen_.context, kUsefulContext);
+    return fits();
+  }
+
+  Plan resident() {
+    // A context that nobody asked for leaves half of the spare memory to other programs.
+    shorten_context(kShortContext, [&] { return working_bytes() <= spare() / 2; });
+    shorten_passes(kPromptAlignment);
+    if (asked_.slots == 0) {
+      // Slots that nobody asked for take nothing from a lone request, and leave a quarter.
+      const auto modest = [&] { return working_bytes() <= spare() / 4 * 3; };
+      add_slots(modest);
+      add_pages(modest);
+    }
+    check_fit();
+    return {chosen_.context, capacity_for(chosen_), fixed_bytes_, working_bytes()};
+  }
+
+  /// Every byte that nobody asked for is worth more as room for experts.
+  Plan offloaded() {
+    shorten_context(kUsefulContext, [&] { return context_bytes() <= spare() / kContextShare; });
+    shorten_passes(kShortPass);
+    shorten_context(kShortContext, [&] { return fits(); });
+    shorten_passes(kPromptAlignment);
+    if (asked_.slots == 0) {
+      const size_t lone = working_bytes();
+      add_slots([&] { return working_bytes() - lone <= spare() / kSlotShare && fits(); });
+    }
+    check_fit();
+
+    Capacity capacity = capacity_for(chosen_);
+    capacity.expert_bytes = std::max(
+        std::min(spare() - working_bytes(), wanted_cache()) / kSlotAlignment * kSlotAlignment,
+        least_cache());
+    return {chosen_.context, capacity, fixed_bytes_ + capacity.expert_bytes, working_bytes(),
+            expert_ram()};
+  }
+
+ private:
+  /// Of the device.
+  size_t allowed_bytes() const {
+    if (!device_.offloads()) return room_.device_bytes;
+    const OffloadOptions& options = asked_.offload;
+    const size_t reserve =
+        options.vram_reserve.value_or(offloads_ && !options.vram_limit ? kDesktopBytes : 0);
+    return std::min(less(room_.device_bytes, reserve),
+                    less(options.vram_limit.value_or(SIZE_MAX), room_.driver_bytes));
+  }
+
+  size_t spare() const { return less(allowed_bytes(), fixed_bytes_); }
+  bool fits() const { return fixed_bytes_ + least_cache() + working_bytes() <= allowed_bytes(); }
+
+  /// Without the experts' slots.
+  size_t working_bytes(const Demand& demand) const {
+    Capacity capacity = capacity_for(demand);
+    capacity.expert_bytes = least_cache();
+    return device_.working_bytes(model_.shape, capacity) - capacity.expert_bytes;
+  }
+  size_t working_bytes() const { return working_bytes(chosen_); }
+
+  /// What the context takes beyond a short one.
+  size_t context_bytes() const {
+    Demand brief = chosen_;
+    brief.context = std::min(brief.context, kShortContext);
+    return working_bytes() - working_bytes(brief);
+  }
+
+  template <class Enough>
+  void shorten_context(int least, Enough enough) {
+    while (asked_.context == 0 && chosen_.context > least && !enough()) {
+      chosen_.context = std::max(chosen_.context / 2, least);
+    }
+  }
+
+  void shorten_passes(int least) {
+    while (asked_.rows == 0 && chosen_.rows > least && !fits()) {
+      chosen_.rows = round_up(chosen_.rows / 2, kPromptAlignment);
+    }
+  }
+
+  /// They share the pages of one context.
+  template <class Modest>
+  void add_slots(Modest modest) {
+    chosen_.pages = pages_for(chosen_.context);
+    chosen_.slots = kManySlots;
+    while (chosen_.slots > 1 && !modest()) --chosen_.slots;
+  }
+
+  template <class Modest>
+  void add_pages(Modest modest) {
+    const int most = chosen_.slots * pages_for(chosen_.context);
+    for (int step = static_cast<int>(std::bit_floor(static_cast<unsigned>(most))); step > 0;
+         step /= 2) {
+      chosen_.pages += step;
+      if (chosen_.pages > most || !modest()) chosen_.pages -= step;
+    }
+  }
+
+  /// The most that one layer of a pass can choose, where an expert takes `bytes(size)`.
+  template <class Bytes>
+  size_t pass_bytes(Bytes bytes) const {
+    const ExpertShape& shape = model_.shape.experts;
+    size_t most = 0;
+    for (const ExpertSize& size : model_.experts) {
+      const bool only_decodes =
+          model_.has_draft_layer && !asked_.prompt_drafts && &size == &model_.experts.back();
+      const int count =
+          std::min(shape.count, only_decodes ? chosen_.slots * kMaxWindow * shape.used : INT_MAX);
+      most = std::max(most, count * std::invoke(bytes, size));
+    }
+    return most;
+  }
+
+  size_t least_cache() const { return offloads_ ? pass_bytes(&ExpertSize::on_card) : 0; }
+
+  size_t wanted_cache() const {
+    const size_t all = total(model_, &ExpertSize::on_card);
+    const size_t count = model_.experts.size() * model_.shape.experts.count;
+    const std::optional<int> wanted = asked_.offload.cache_experts;
+    return wanted ? all * std::min<size_t>(*wanted, count) / count : all;
+  }
+
+  ExpertRam expert_ram() const {
+    const OffloadOptions& options = asked_.offload;
+    const size_t all = total(model_, in_ram(Packing::kTight));
+    const size_t usable = less(room_.ram_bytes, kProcessRamBytes + asked_.other_ram_bytes);
+    const size_t wanted = std::min(
+        usable, options.ram_bytes.value_or(options.mmap ? 0 : less(usable, kOthersRamBytes)));
+
+    ExpertRam ram;
+    ram.packing = wanted >= all || options.mmap ? Packing::kTight : Packing::kBlocks;
+    ram.pass_bytes = pass_bytes(in_ram(ram.packing));
+    ram.bytes = std::max(std::min(wanted / kBlockBytes * kBlockBytes, all), ram.pass_bytes);
+    ram.holds_all = wanted >= all;
+    if (ram.bytes + asked_.other_ram_bytes > room_.ram_bytes) {
+      reject("a layer's experts need {} of RAM, but {} is free: {}", format_bytes(ram.pass_bytes),
+             format_bytes(less(room_.ram_bytes, asked_.other_ram_bytes)),
+             asked_.other_ram_bytes > 0 ? "lower --conversation-cache-mib"
+                                        : "close other programs, or use a smaller model");
+    }
+    return ram;
+  }
+
+  void check_fit() const {
+    if (fits()) return;
+    const size_t weights = fixed_bytes_ + least_cache();
+    reject(
+        "the model needs {} ({} of weights{}, and {} to work on {} x {} tokens), but {} has {} "
+        "free{}: {}",
+        format_bytes(weights + working_bytes()), format_bytes(weights),
+        offloads_ ? " with the fewest experts" : "", format_bytes(working_bytes()), chosen_.slots,
+        chosen_.context, device_.name(), format_bytes(allowed_bytes()),
+        allowed_bytes() < room_.device_bytes ? " after --vram-limit-mib and --vram-reserve-mib"
+                                             : "",
+        weights >= allowed_bytes() ? "use a smaller quantisation of it, or another --device"
+                                   : "lower --max-context, --parallel or --prefill");
+  }
+
+  const Footprint& model_;
+  const Demand& asked_;
+  const Device& device_;
+  const Room& room_;
+  bool offloads_;
+  size_t fixed_bytes_;  // the weights that are always on the device
+  Demand chosen_;
+};
 
 }  // namespace
 
+Room Room::of(const Device& device) {
+  const auto* card = dynamic_cast<const gpu::Gpu*>(&device);
+  return {device.free_bytes(), card != nullptr ? std::min(card->used_bytes(), kMostDriverBytes) : 0,
+          free_ram_bytes()};
+}
+
+ExpertShares ExpertShares::of(const Footprint& model, const Plan& plan) {
+  if (!plan.offloads()) return {};
+  const auto share = [&](size_t bytes, auto size) {
+    return static_cast<double>(bytes) / static_cast<double>(total(model, size));
+  };
+  return {share(plan.capacity.expert_bytes, &ExpertSize::on_card),
+          share(plan.expert_ram.bytes, in_ram(plan.expert_ram.packing))};
+}
+
 Plan make_plan(const Footprint& model, const Demand& demand, const Device& device,
-               size_t free_bytes) {
+               const Room& room) {
   if (demand.context > model.trained_context) {
     reject("the model reads at most {} tokens, but a context of {} was asked for: use less",
            model.trained_context, demand.context);
   }
-  const size_t spare = free_bytes - std::min(free_bytes, model.weight_bytes);
-  Demand chosen = demand;
-  if (demand.context == 0) chosen.context = model.trained_context;
-  chosen.rows = wanted_rows(demand, device);
-  chosen.slots = std::max(demand.slots, 1);
-  const auto working_bytes = [&] {
-    return device.working_bytes(model.shape, capacity_for(chosen));
+  const auto planner = [&](bool offloads) {
+    return Planner(model, demand, device, room, offloads);
   };
-
-  // A context that nobody asked for leaves half of the spare memory to other programs.
-  while (demand.context == 0 && chosen.context > kShortContext && working_bytes() > spare / 2) {
-    chosen.context = std::max(chosen.context / 2, kShortContext);
+  const bool is_forced = demand.offload.cache_experts.has_value();
+  if (model.experts.empty() || !device.offloads() || (!is_forced && planner(false).fits_well())) {
+    return planner(false).resident();
   }
-  while (demand.rows == 0 && chosen.rows > kPromptAlignment && working_bytes() > spare) {
-    chosen.rows = round_up(chosen.rows / 2, kPromptAlignment);
-  }
-  // Slots that nobody asked for take nothing from a lone request, and leave a quarter.
-  if (demand.slots == 0) add_slots(chosen, [&] { return working_bytes() <= spare / 4 * 3; });
-
-  const Plan plan{chosen.context, capacity_for(chosen), model.weight_bytes, working_bytes()};
-  if (plan.weight_bytes + plan.working_bytes > free_bytes) {
-    reject(
-        "the model needs {} ({} of weights, and {} to work on {} x {} tokens), but {} has {} free: "
-        "{}",
-        format_bytes(plan.weight_bytes + plan.working_bytes), format_bytes(plan.weight_bytes),
-        format_bytes(plan.working_bytes), chosen.slots, chosen.context, device.name(),
-        format_bytes(free_bytes),
-        spare == 0 ? "use a smaller quantisation of it, or another --device"
-                   : "lower --max-context, --parallel or --prefill");
-  }
-  return plan;
+  if (!model.has_i8_experts) return planner(true).offloaded();
+  if (!is_forced && model.weight_bytes < room.device_bytes) return planner(false).resident();
+  reject(
+      "experts of type I8 cannot be offloaded, so all {} of weights must be on the {}: use another "
+      "quantisation{}",
+      format_bytes(model.weight_bytes), device.name(),
+      is_forced ? ", or leave out --expert-cache" : ", or --device cpu");
 }
 
 size_t cache_ram_bytes(size_t spare_ram_bytes) {

@@ -11,7 +11,7 @@ void notify(const Observer& observe, int layer, Stage stage) {
   if (observe) observe(layer, stage);
 }
 
-void run_block(Ops& ops, const Block& block, int layer, const Observer& observe) {
+void run_mixer(Ops& ops, const Block& block, int layer, const Observer& observe) {
   if (block.ngram) {
     ops.add_ngram(*block.ngram);
     notify(observe, layer, Stage::kNgram);
@@ -25,7 +25,10 @@ void run_block(Ops& ops, const Block& block, int layer, const Observer& observe)
     ops.attention(std::get<AttentionWeights>(block.mixer));
     notify(observe, layer, Stage::kAttention);
   }
+}
 
+void run_block(Ops& ops, const Block& block, int layer, const Observer& observe) {
+  run_mixer(ops, block, layer, observe);
   ops.read(block.ffn_input);
   if (const auto* experts = std::get_if<ExpertWeights>(&block.ffn)) {
     ops.experts(*experts);
@@ -34,6 +37,13 @@ void run_block(Ops& ops, const Block& block, int layer, const Observer& observe)
     ops.feed_forward(std::get<FeedForwardWeights>(block.ffn));
     notify(observe, layer, Stage::kFeedForward);
   }
+}
+
+/// As much of the draft layer as later drafts attend to, which leaves out its experts.
+void keep_draft_cells(Ops& ops, const Weights& weights) {
+  if (!weights.draft) return;
+  ops.join(weights.draft->join);
+  run_mixer(ops, weights.draft->block, static_cast<int>(weights.blocks.size()), {});
 }
 
 }  // namespace
@@ -57,7 +67,7 @@ void forward_draft(Ops& ops, const Weights& weights, const Observer& observe) {
 Program reading_program(const Weights& weights) {
   return {.key = 0, .body = [&weights](Ops& ops) {
             forward(ops, weights);
-            if (weights.draft) forward_draft(ops, weights);
+            keep_draft_cells(ops, weights);
           }};
 }
 
@@ -71,7 +81,7 @@ Program round_program(const Weights& weights, HeadRows rows, int steps, DraftTok
             forward(ops, weights);
             ops.head(weights.head, rows);
             ops.sample();
-            if (!weights.draft) return;
+            if (!weights.draft || steps == 0) return keep_draft_cells(ops, weights);
 
             forward_draft(ops, weights);
             const Matrix& head = weights.draft->head;

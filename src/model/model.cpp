@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "memory/expert_files.hpp"
 #include "model/layout.hpp"
 
 namespace lode {
@@ -54,8 +55,8 @@ class Inventory : public WeightSink {
 /// Hands the weights to a backend, and lets go of the files' pages where it has made a copy.
 class Loader : public WeightSink {
  public:
-  Loader(const Model& model, Backend& backend, size_t bytes)
-      : model_(model), backend_(backend), progress_("Loading", bytes) {}
+  Loader(const Model& model, Backend& backend, size_t bytes, bool offloads)
+      : model_(model), backend_(backend), offloads_(offloads), progress_("Loading", bytes) {}
 
   Matrix take(const Matrix& weights, Use use) override {
     const Matrix adopted = backend_.adopt(weights, use);
@@ -64,6 +65,7 @@ class Loader : public WeightSink {
     return adopted;
   }
   MatrixStack take(const MatrixStack& weights) override {
+    if (offloads_) return weights;
     const MatrixStack adopted = backend_.adopt(weights);
     if (adopted.first.data != weights.first.data) {
       release({weights.first.data, weights[weights.count - 1].row(weights.first.rows)});
@@ -86,6 +88,7 @@ class Loader : public WeightSink {
 
   const Model& model_;
   Backend& backend_;
+  bool offloads_;
   Progress progress_;
 };
 
@@ -219,6 +222,18 @@ std::string Model::name() const {
   return file_.metadata().string("general.name", file_.path().stem().string());
 }
 
+std::string Model::identity() const {
+  std::string identity;
+  for (const Gguf* model : {&file_, draft_file()}) {
+    if (model == nullptr) continue;
+    for (const auto& file : model->files()) {
+      identity += fmt::format("{} {} {}\n", fs::canonical(file->path()).string(), file->size(),
+                              fs::last_write_time(file->path()).time_since_epoch().count());
+    }
+  }
+  return identity;
+}
+
 const Gguf* Model::draft_file() const {
   if (!config_.draft) return nullptr;
   return sidecar_ ? &*sidecar_ : &file_;
@@ -272,22 +287,52 @@ TokenBytes Model::token_bytes() const {
   return bytes;
 }
 
+ExpertSource Model::experts() const {
+  ExpertSource source;
+  Inventory inventory;
+  const Weights weights = pass_to(inventory);
+  const auto add = [&](const Block& block) {
+    if (const auto* experts = std::get_if<ExpertWeights>(&block.ffn)) {
+      source.layers.push_back({experts->gate, experts->up, experts->down});
+    }
+  };
+  std::ranges::for_each(weights.blocks, add);
+  if (weights.draft) add(weights.draft->block);
+  for (const auto& file : file_.files()) source.files.push_back(file.get());
+  if (!sidecar_) return source;
+  for (const auto& file : sidecar_->files()) source.files.push_back(file.get());
+  return source;
+}
+
+Footprint Model::footprint(const Device& device) const {
+  Footprint footprint{.shape = shape(),
+                      .trained_context = config_.trained_context,
+                      .has_draft_layer = draft_file() != nullptr};
+  Inventory inventory;
+  pass_to(inventory);
+  footprint.weight_bytes = inventory.total([&](const Inventory::Entry& entry) {
+    footprint.has_i8_experts |= entry.experts && entry.weights.type == WeightType::I8;
+    return entry.experts ? 0 : device.weight_bytes(entry.weights, entry.use);
+  });
+  const ExpertSource source = experts();
+  for (const ExpertStacks& stacks : source.layers) {
+    footprint.experts.push_back(ExpertSize::of(stacks, device));
+    footprint.weight_bytes += footprint.experts.back().on_card * source.experts();
+  }
+  return footprint;
+}
+
 Plan Model::plan(const Device& device, const Demand& demand) const {
+  return make_plan(footprint(device), demand, device, Room::of(device));
+}
+
+Weights Model::load(Backend& backend, const Plan& plan) const {
   Inventory inventory;
   pass_to(inventory);
   const size_t bytes = inventory.total([&](const Inventory::Entry& entry) {
-    return entry.experts ? device.expert_bytes(entry.weights) * *entry.experts
-                         : device.weight_bytes(entry.weights, entry.use);
+    return entry.experts && plan.offloads() ? 0 : entry.weights.bytes() * entry.experts.value_or(1);
   });
-  return make_plan({shape(), config_.trained_context, bytes}, demand, device, device.free_bytes());
-}
-
-Weights Model::load(Backend& backend) const {
-  Inventory inventory;
-  pass_to(inventory);
-  Loader loader(*this, backend, inventory.total([](const Inventory::Entry& entry) {
-    return entry.weights.bytes() * entry.experts.value_or(1);
-  }));
+  Loader loader(*this, backend, bytes, plan.offloads());
   return pass_to(loader);
 }
 

@@ -14,6 +14,7 @@
 namespace lode {
 
 class WeightSink;
+struct ExpertSource;
 
 /// The weights that decoding one token reads, without drafting.
 struct TokenBytes {
@@ -35,6 +36,8 @@ class Model {
 
   /// The model's own name for itself, or else its file's.
   std::string name() const;
+  /// Tells the files of models and draft layers apart, without reading their weights.
+  std::string identity() const;
   const Gguf& file() const { return file_; }
   const Config& config() const { return config_; }
   const Shape& shape() const { return config_.shape; }
@@ -49,10 +52,13 @@ class Model {
   void check_prompt(std::span<const Token> tokens, int context) const;
 
   TokenBytes token_bytes() const;
-  /// Divides the memory that the device has free now.
+  Footprint footprint(const Device& device) const;
+  /// Divides the memory that is free now.
   Plan plan(const Device& device, const Demand& demand) const;
-  /// Hands every weight to the backend, showing progress.
-  Weights load(Backend& backend) const;
+  /// Hands the weights to the backend, showing progress. Experts that the plan offloads stay in
+  /// their files.
+  Weights load(Backend& backend, const Plan& plan) const;
+  ExpertSource experts() const;
 
  private:
   void read_vocabulary();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "memory/expert_tiers.hpp"
 
 namespace lode {
 
@@ -10,10 +11,20 @@ Runner::Runner(const Model& model, Device& device, const Demand& demand)
     : model_(model),
       plan_(model.plan(device, demand)),
       backend_(device.open(model.shape(), plan_.capacity)),
-      weights_(model.load(*backend_)),
+      weights_(model.load(*backend_, plan_)),
       pages_(plan_.capacity.pages),
       sequences_(plan_.capacity.slots) {
   if (const Tensor* table = model.ngram_table()) ngram_table_.emplace(*table, /*threads=*/0);
+  if (!plan_.offloads()) return;
+  experts_ =
+      std::make_unique<ExpertTiers>(model.experts(), model.shape(), plan_, demand.offload, device);
+  backend_->offload(*experts_);
+}
+
+Runner::~Runner() = default;
+
+ExpertTraffic Runner::expert_traffic() const {
+  return experts_ ? experts_->traffic() : ExpertTraffic{};
 }
 
 Sequence& Runner::restart(int slot, std::span<const Token> tokens) {

@@ -6,12 +6,15 @@
 #include <span>
 #include <vector>
 
+#include "memory/expert_traffic.hpp"
 #include "memory/ngram_table.hpp"
 #include "memory/page_pool.hpp"
 #include "memory/plan.hpp"
 #include "model/model.hpp"
 
 namespace lode {
+
+class ExpertTiers;
 
 /// The text in one of the backend's slots.
 struct Sequence {
@@ -34,11 +37,14 @@ class Runner {
  public:
   /// Plans the device's memory, and then loads the weights.
   Runner(const Model& model, Device& device, const Demand& demand);
+  ~Runner();
 
   const Model& model() const { return model_; }
   const Plan& plan() const { return plan_; }
   const Weights& weights() const { return weights_; }
   Backend& backend() { return *backend_; }
+  /// All 0 unless the plan offloads. Any thread may call it.
+  ExpertTraffic expert_traffic() const;
 
   Sequence& sequence(int slot) { return sequences_[slot]; }
   /// Gives a slot a new sequence, of which nothing has been read.
@@ -62,6 +68,7 @@ class Runner {
 
   const Model& model_;
   Plan plan_;
+  std::unique_ptr<ExpertTiers> experts_;  // null unless the plan offloads; outlives the backend
   std::unique_ptr<Backend> backend_;
   Weights weights_;
   PagePool pages_;

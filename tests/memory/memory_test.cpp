@@ -38,7 +38,7 @@ class SizedDevice : public Device {
 
 Plan plan(const Demand& demand, size_t free_mib) {
   const Footprint model{.shape = {}, .trained_context = 262144, .weight_bytes = 1000 * kMiB};
-  return make_plan(model, demand, SizedDevice(), free_mib * kMiB);
+  return make_plan(model, demand, SizedDevice(), {free_mib * kMiB});
 }
 
 TEST(Plan, TakesTheWholeContextWhenThereIsRoom) {
@@ -84,7 +84,7 @@ TEST(Plan, WhatItAllowsFitsAndHoldsTheWorstCase) {
                         .all_logits = random.below(2) == 0};
     const size_t free_mib = random.below(10000);
     try {
-      const auto [context, capacity, weights, working] = plan(demand, free_mib);
+      const auto [context, capacity, weights, working, ram] = plan(demand, free_mib);
       ++allowed;
       EXPECT_LE(weights + working, free_mib * kMiB);
       EXPECT_TRUE(demand.context == 0 || context == demand.context);

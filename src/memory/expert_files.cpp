@@ -1,0 +1,84 @@
+#include "memory/expert_files.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/log.hpp"
+
+namespace lode {
+namespace {
+
+/// They mostly wait for the disk, so their number need not follow the cores.
+constexpr int kReaders = 16;
+
+static_assert(kBlockBytes % DirectFile::kAlignment == 0);
+
+}  // namespace
+
+ExpertFiles::ExpertFiles(const ExpertSource& source, std::span<const ExpertSize> sizes,
+                         Packing packing)
+    : experts_(source.experts()),
+      layers_(source.layers.size()),
+      readers_(kReaders, ThreadPool::Idle::kSleep) {
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    for (int i = 0; i < 3; ++i) {
+      const MatrixStack& stack = source.layers[layer][i];
+      const MappedFile& file = **std::ranges::find_if(
+          source.files, [&](const MappedFile* each) { return each->holds({stack.first.data, 1}); });
+      layers_[layer][i] = {.file = &file,
+                           .direct = packing == Packing::kBlocks ? open_direct(file) : nullptr,
+                           .first = static_cast<uint64_t>(stack.first.data - file.bytes().data()),
+                           .stride = stack.stride,
+                           .bytes = stack.first.bytes(),
+                           .start = sizes[layer].start_in_ram(i, packing)};
+    }
+  }
+}
+
+const DirectFile* ExpertFiles::open_direct(const MappedFile& file) {
+  const auto [entry, is_new] = direct_files_.try_emplace(&file);
+  if (!is_new) return entry->second.get();
+  entry->second = DirectFile::open(file);
+  if (!entry->second) {
+    log_info(
+        "{} cannot be read directly, so its experts pass through the system's file cache, at the "
+        "cost of a copy",
+        file.path().string());
+  }
+  return entry->second.get();
+}
+
+void ExpertFiles::read(std::span<const Read> reads) {
+  readers_.run(static_cast<int>(reads.size()) * 3, [&](int task, int /*thread*/) {
+    const auto [expert, slot] = reads[task / 3];
+    read_matrix(layers_[expert / experts_][task % 3], expert % experts_, slot);
+  });
+}
+
+std::array<size_t, 3> ExpertFiles::offsets(ExpertId expert) const {
+  std::array<size_t, 3> offsets;
+  std::ranges::transform(layers_[expert / experts_], offsets.begin(), [&](const Part& part) {
+    return part.start + lead(part, expert % experts_);
+  });
+  return offsets;
+}
+
+/// How far into its room a matrix begins.
+size_t ExpertFiles::lead(const Part& part, int index) {
+  if (part.direct == nullptr) return 0;
+  return position(part, index) % kBlockBytes / ExpertFetch::kAlignment * ExpertFetch::kAlignment;
+}
+
+void ExpertFiles::read_matrix(const Part& part, int index, std::byte* slot) {
+  const uint64_t from = position(part, index);
+  std::byte* room = slot + part.start;
+  if (part.direct == nullptr) return part.file->read(from, {room, part.bytes});
+
+  const size_t skipped = from % kBlockBytes;
+  part.direct->read(from - skipped, {room, skipped + part.bytes});
+  if (const size_t aligned = lead(part, index); aligned != skipped) {
+    std::memmove(room + aligned, room + skipped, part.bytes);
+  }
+}
+
+}  // namespace lode

@@ -1,0 +1,68 @@
+#include "memory/miss_sharing.hpp"
+
+#include <algorithm>
+
+namespace lode {
+namespace {
+
+/// What each further row costs the CPU, beside the first, which also reads the weights.
+constexpr double kRowCost = 0.35;
+
+/// The later misses that a fetch is taken to save, for each earlier use of the expert. Without
+/// this, a slow link would never bring the card what the text keeps asking for.
+constexpr double kSavedMisses = 0.5;
+
+constexpr int kMostSamples = 8;
+
+double work_of(const Miss& miss) { return 1 + kRowCost * (miss.rows - 1); }
+
+double work_of(std::span<const Miss> misses) {
+  double work = 0;
+  for (const Miss& miss : misses) work += work_of(miss);
+  return work;
+}
+
+}  // namespace
+
+void MissSharing::Pace::observe(double sample) {
+  // A thread that lost its core for a while says nothing about the next round.
+  samples_ = std::min(samples_ + 1, kMostSamples);
+  value_ += (std::min(sample, 3 * value_) - value_) / samples_;
+}
+
+MissSharing::MissSharing(std::vector<size_t> sizes, std::optional<float> share)
+    : sizes_(std::move(sizes)), share_(share), cpu_(sizes_.size()) {}
+
+int MissSharing::fetches(int layer, std::span<const Miss> misses) {
+  const auto all = static_cast<int>(misses.size());
+  if (share_) {
+    owed_ += static_cast<double>(*share_) * all;
+    const int count = std::min(static_cast<int>(owed_), all);
+    owed_ -= count;
+    return count;
+  }
+
+  // All are of one size, so times are in units of it.
+  Pace& cpu = cpu_[layer];
+  double work = work_of(misses);
+  int count = 0;
+  for (; count < all; ++count) {
+    const Miss& next = misses[count];
+    const double saved = kSavedMisses * std::max(next.uses - next.rows, 0.0);
+    if ((count + 1) * link_.value() > (work + saved) * cpu.value()) break;
+    work -= work_of(next);
+  }
+  if (all > 0 && count == all) cpu.forgive();
+  if (all > 0 && count == 0) link_.forgive();
+  return count;
+}
+
+void MissSharing::observe_link(size_t bytes, double seconds) {
+  if (bytes > 0 && seconds > 0) link_.observe(seconds / static_cast<double>(bytes));
+}
+
+void MissSharing::observe_cpu(int layer, std::span<const Miss> computed, double seconds) {
+  cpu_[layer].observe(seconds / (work_of(computed) * static_cast<double>(sizes_[layer])));
+}
+
+}  // namespace lode
