@@ -204,10 +204,7 @@ bool HandOver::post(int turn, const Placement& placement, std::span<const int32_
     return sites[count++] = {{}, memory_.expert_slots + slot, expert, whereabouts};
   };
   for (const ExpertFetch& fetch : placement.fetches) {
-    // A seed belongs to no choice, and any free number will do for it.
-    const auto choice = std::ranges::find(placement.slots, fetch.slot);
-    const int expert = choices.empty() ? count : choices[choice - placement.slots.begin()];
-    Site& site = list(expert, fetch.slot, Whereabouts::kArriving);
+    Site& site = list(fetch.expert, fetch.slot, Whereabouts::kArriving);
     for (int m = 0; m < 3; ++m) site.from[m] = reinterpret_cast<const uint8_t*>(fetch.from[m]);
   }
 

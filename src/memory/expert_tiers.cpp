@@ -98,7 +98,7 @@ std::span<const ExpertFetch> ExpertTiers::seed(int layer) {
   card_.for_each([&](ExpertId expert, size_t slot) {
     if (expert / shape_.experts.count != layer) return;
     from_ram_.push_back(expert);
-    fetches_.push_back({{}, slot});
+    fetches_.push_back({{}, slot, index_of(expert)});
   });
   // The plan may have left RAM too little for the whole draft layer. The best lie last.
   const auto excess = static_cast<ptrdiff_t>(fetches_.size()) - store_.most_at_once(layer);
@@ -127,7 +127,7 @@ Placement ExpertTiers::place(int layer, Path path, std::span<const int32_t> choi
     store_.revalue(on_card_[i]);
     if (!spots[i].is_new) continue;
     from_ram_.push_back(on_card_[i]);
-    fetches_.push_back({{}, spots[i].offset});
+    fetches_.push_back({{}, spots[i].offset, index_of(on_card_[i])});
   }
   const uint64_t read_before = store_.disk_bytes();
   gather(admit);

@@ -21,6 +21,7 @@ struct ExpertFetch {
   /// Its matrices as in the file, in pinned memory, each at a multiple of kAlignment.
   std::array<const std::byte*, 3> from;
   size_t slot;
+  int expert;  // in its layer
 };
 
 /// Where a layer's chosen experts are used.
