@@ -59,7 +59,7 @@ size_t total(const Footprint& model, Bytes bytes) {
   return sum * model.shape.experts.count;
 }
 
-auto in_ram(Packing packing) {
+auto ram_size(Packing packing) {
   return [packing](const ExpertSize& size) { return size.in_ram(packing); };
 }
 
@@ -209,14 +209,14 @@ class Planner {
 
   ExpertRam expert_ram() const {
     const OffloadOptions& options = asked_.offload;
-    const size_t all = total(model_, in_ram(Packing::kTight));
+    const size_t all = total(model_, ram_size(Packing::kTight));
     const size_t usable = less(room_.ram_bytes, kProcessRamBytes + asked_.other_ram_bytes);
     const size_t wanted = std::min(
         usable, options.ram_bytes.value_or(options.mmap ? 0 : less(usable, kOthersRamBytes)));
 
     ExpertRam ram;
     ram.packing = wanted >= all || options.mmap ? Packing::kTight : Packing::kBlocks;
-    ram.pass_bytes = pass_bytes(in_ram(ram.packing));
+    ram.pass_bytes = pass_bytes(ram_size(ram.packing));
     ram.bytes = std::max(std::min(wanted / kBlockBytes * kBlockBytes, all), ram.pass_bytes);
     ram.holds_all = wanted >= all;
     if (ram.bytes + asked_.other_ram_bytes > room_.ram_bytes) {
@@ -266,7 +266,7 @@ ExpertShares ExpertShares::of(const Footprint& model, const Plan& plan) {
     return static_cast<double>(bytes) / static_cast<double>(total(model, size));
   };
   return {share(plan.capacity.expert_bytes, &ExpertSize::on_card),
-          share(plan.expert_ram.bytes, in_ram(plan.expert_ram.packing))};
+          share(plan.expert_ram.bytes, ram_size(plan.expert_ram.packing))};
 }
 
 Plan make_plan(const Footprint& model, const Demand& demand, const Device& device,
