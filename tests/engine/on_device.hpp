@@ -8,6 +8,7 @@
 #include "engine/loading.hpp"
 #include "gpu/device.hpp"
 #include "support/folders.hpp"
+#include "support/open_card.hpp"
 #include "support/oracle.hpp"
 
 namespace lode::test {
@@ -39,6 +40,7 @@ class OnDevice : public testing::TestWithParam<DeviceCase> {
   void SetUp() override {
     try {
       device = open_device(GetParam().kind, /*threads=*/0);
+      if (GetParam().kind == DeviceKind::kGpu) keep_card_open();
     } catch (const gpu::Unavailable& reason) {
       GTEST_SKIP() << reason.what();
     }

@@ -5,6 +5,7 @@
 
 #include "gpu/device.hpp"
 #include "gpu/emulator/driver.hpp"
+#include "support/open_card.hpp"
 
 namespace lode::gpu {
 
@@ -16,6 +17,7 @@ class OnCard : public testing::TestWithParam<std::tuple<Target, Case>> {
   void SetUp() override {
     try {
       driver = emulated() ? emulator::open_driver() : open_cuda(0);
+      if (!emulated()) test::keep_card_open();
     } catch (const Unavailable& reason) {
       GTEST_SKIP() << reason.what();
     }
