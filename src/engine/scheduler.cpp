@@ -6,7 +6,6 @@
 #include "engine/request_check.hpp"
 #include "model/forward.hpp"
 
-#include "gpu/driver.hpp"  // KNOB
 namespace lode {
 namespace {
 
@@ -167,13 +166,10 @@ void Scheduler::decode(std::span<Stream* const> streams) {
   std::vector<Steering> steering;
   for (Stream* stream : streams) windows.push_back(stream->open_window(policy, steering));
 
-  const bool common = std::ranges::all_of(streams,
-                                          [&](Stream* stream) {
-                                            return keeps_to_common_tokens(
-                                                stream->sequence().tokens,
-                                                common_tokens(runner_.weights().head.rows));
-                                          }) &&
-                      KNOB("DH", 1);
+  const bool common = std::ranges::all_of(streams, [&](Stream* stream) {
+    return keeps_to_common_tokens(stream->sequence().tokens,
+                                  common_tokens(runner_.weights().head.rows));
+  });
   round.seconds = run(Path::kDecode, windows,
                       round_program(runner_.weights(), HeadRows::kAll, round.steps,
                                     common ? DraftTokens::kCommon : DraftTokens::kAll),

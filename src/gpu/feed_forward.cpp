@@ -122,7 +122,7 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
 
   // The routed experts size the block, and the shared one fits in.
   const int fixed = kZeroBytes + args.room + static_cast<int>(sizeof(ExpertsUp::Results));
-  int budget = (block_budget(KNOB("UB", kResidentWarps / warps), pass.card) - fixed) / warps;
+  int budget = (block_budget(KNOBR("UB", pass.rows, kResidentWarps / warps), pass.card) - fixed) / warps;
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
       const Factor& factor = args.factors[kind][i++] = stream_patches(matrix, parts, 1, budget);
@@ -143,7 +143,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
                   const Input& hidden) {
   const int used = pass.shape.experts.used;
   const int warps = used + 1;
-  const int kTogether = KNOB("DT", 2);  // blocks on a multiprocessor
+  const int kTogether = KNOBR("DT", pass.rows, 2);  // blocks on a multiprocessor
   const int all_tiles = pass.shape.width / kTileRows;
   const int tiles =
       std::min(ceil_div(all_tiles * pass.rows, kTogether * pass.card.multiprocessors), 2 * warps);
@@ -155,7 +155,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
     return stream_patches(
         matrix, 1, tiles,
-        (block_budget(KNOB("DB", 2), pass.card) - bytes) / sharers - matrix.input_bytes());
+        (block_budget(KNOBR("DB", pass.rows, 2), pass.card) - bytes) / sharers - matrix.input_bytes());
   };
   args.factors[0] = fit(routed, warps);
   bytes += used * ExpertsDown::warp_bytes(args.factors[0]);

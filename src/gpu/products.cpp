@@ -52,15 +52,18 @@ int number_blocks(Products& products) {
   return blocks;
 }
 
-Work lay_out_prompt(const Product& product, Multiply& args) {
+/// `input_blocks` is the grid's y.
+Work lay_out_prompt(const Product& product, int input_blocks, const Card& card, Multiply& args) {
   Work work = lay_out(product, args.products);
-  work.threads = Multiply::kWarps * kLanes;
-  for (Target& target : targets_of(args.products)) {
-    target.factor = prompt_factor(target.factor.matrix);
+  for (Target& target : targets_of(args.products))
     target.tile_bits = std::countr_zero(unsigned{Multiply::kTiles});
+  work.grid = {number_blocks(args.products), input_blocks, product.slices};
+  work.threads = Multiply::kWarps * kLanes;
+  const int sharers = ceil_div(work.grid.x * work.grid.y * work.grid.z, card.multiprocessors);
+  for (Target& target : targets_of(args.products)) {
+    target.factor = prompt_factor(target.factor.matrix, product.slices, sharers, card);
     work.shared_bytes = std::max<size_t>(work.shared_bytes, prompt_bytes(target.factor));
   }
-  work.grid.x = number_blocks(args.products);
   return work;
 }
 
@@ -105,7 +108,7 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
   // Blocks leave some room for those of the kernels before and after them.
   const int sharers = std::min(ceil_div(work.grid.y, pass.card.multiprocessors), 3);
   const int budget = std::min(block_budget(sharers, pass.card),
-                              KNOB("PB", 90) * pass.card.shared_bytes / (sharers * 100));
+                              KNOBR("PB", product.rows, 90) * pass.card.shared_bytes / (sharers * 100));
   const int inputs = std::min(product.rows, kTileInputs);
   int bytes = 0;
   for (const bool main : {true, false}) {
@@ -129,15 +132,14 @@ void multiply(const Pass& pass, const Product& product) {
   if (pass.decodes()) return project(pass, product);
   Multiply args = {};
   args.fan_out = 1;
-  Work work = lay_out_prompt(product, args);
-  work.grid.y = ceil_div(product.rows, Multiply::kInputs);
+  const Work work =
+      lay_out_prompt(product, ceil_div(product.rows, Multiply::kInputs), pass.card, args);
   pass.queue.add(args, work);
 }
 
 void multiply_experts(const Pass& pass, const Product& product, const Grouping& grouping) {
   Multiply args = {{}, grouping.jobs, grouping.order, grouping.fan_out, {}};
-  Work work = lay_out_prompt(product, args);
-  work.grid.y = grouping.job_count;
+  Work work = lay_out_prompt(product, grouping.job_count, pass.card, args);
   work.weight_bytes *= std::min(pass.shape.experts.count, product.rows);
   pass.queue.add(args, work);
 }

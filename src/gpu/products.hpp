@@ -13,6 +13,9 @@ struct Product {
   int rows = 0;
   float* out = nullptr;
   int stride = 0;  // of `out`; 0 for the sum of the matrices' rows
+  /// On the prompt path, leaves sums over this many slices of the columns: [slices, rows, stride].
+  /// That gives few, long rows of weights enough blocks.
+  int slices = 1;
 };
 
 /// On the decode path, whatever the pass's path is.

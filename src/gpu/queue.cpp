@@ -6,16 +6,16 @@ void Queue::request_stamps(uint64_t* stamps) {
   for (size_t i = 0; i < launches_.size(); ++i) stage(i).stamp = stamps + i;
 }
 
-void Queue::plan_ahead() {
-  const size_t step = static_cast<size_t>(KNOB("AH", 0)) << 20;
-  const size_t lead = KNOB("AL", 2);
-  const size_t far = KNOB("AF", 5);
-  const int early = KNOB("EA", 0);
+void Queue::plan_ahead(int rows) {
+  const size_t step = static_cast<size_t>(KNOBR("AH", rows, 0)) << 20;
+  const size_t lead = KNOBR("AL", rows, 2);
+  const size_t far = KNOBR("AF", rows, 5);
+  const int early = KNOBR("EA", rows, 0);
   size_t next = 0, piece = 0, done = 0;
   for (size_t i = 0; i < work_.size(); ++i) {
     stage(i).early = (work_[i].early_bit & early) != 0;
     if (step == 0 || launches_[i].kernel == "ExpertsUp" ||
-        (launches_[i].kernel == "Route" && KNOB("AR", 0)))
+        (launches_[i].kernel == "Route" && KNOBR("AR", rows, 0)))
       continue;
     if (next < i + lead) {
       next = i + lead;

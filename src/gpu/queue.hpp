@@ -2,6 +2,8 @@
 #pragma once
 
 #include "gpu/driver.hpp"
+#define KNOBR(name, rows, value) \
+  ((rows) == 1 ? KNOB(name "_1", value) : (rows) <= 8 ? KNOB(name "_4", value) : KNOB(name "_B", value))
 
 namespace lode::gpu {
 
@@ -49,7 +51,7 @@ class Queue {
   /// Has kernel i note in `stamps[i]` when its inputs were ready.
   void request_stamps(uint64_t* stamps);
   void clear();
-  void plan_ahead();
+  void plan_ahead(int rows);
 
  private:
   /// A kernel bears the name of its arguments' type, which the compiler spells out here.

@@ -17,7 +17,7 @@ struct Scratch {
       return;
     }
     normalised = arena.take_either_input(load.rows, shape.residual_width());
-    sums = arena.take<float>(load.rows, shape.low_rank + kMaxStreams);
+    sums = arena.take<float>(HyperSums::kSlices, load.rows, shape.low_rank + kMaxStreams);
     low = arena.take_either_input(load.rows, shape.low_rank);
     mix = arena.take<float>(load.rows, shape.residual_width());
     normalised.codes = low.codes = nullptr;
@@ -102,7 +102,8 @@ void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
                   scratch.normalised,
                   pass.rows,
                   scratch.sums,
-                  shape.low_rank + kMaxStreams});
+                  shape.low_rank + kMaxStreams,
+                  HyperSums::kSlices});
   pass.queue.add(
       HyperActivate{{}, scratch.sums, shape.low_rank, shape.streams, scratch.low, hyper.gains},
       {"hyper-connection up", {pass.rows}, std::min(shape.low_rank, 1024)});

@@ -7,8 +7,6 @@ namespace {
 
 /// The driver keeps this much of a multiprocessor's shared memory for each block.
 constexpr int kBlockReserve = 1 << 10;
-/// Three Multiply blocks of this size fit a multiprocessor of compute capability 9.0.
-constexpr int kPromptBudget = 72 << 10;
 
 }  // namespace
 
@@ -44,9 +42,13 @@ int block_budget(int blocks, const Card& card) {
   return (card.shared_bytes + kBlockReserve) / blocks - kBlockReserve;
 }
 
-Factor prompt_factor(const DeviceMatrix& matrix) {
-  Factor factor = {matrix, matrix.patches, 8 * matrix.group_bytes() / matrix.patch_input_bytes, 0};
-  while (factor.batch > 1 && prompt_bytes(factor) > kPromptBudget) factor.batch /= 2;
+Factor prompt_factor(const DeviceMatrix& matrix, int slices, int sharers, const Card& card) {
+  constexpr int kLeastBudget = 48 << 10;  // with less, a block would do little but wait
+  const int budget = std::max(
+      block_budget(std::clamp(sharers, KNOB("MS", 1), Multiply::kBlocks), card), kLeastBudget);
+  const int patches = ceil_div(matrix.patches, slices);
+  Factor factor = {matrix, patches, std::clamp(patches, 1, KNOB("MB", 64)), 0};
+  while (factor.batch > 1 && prompt_bytes(factor) > budget) --factor.batch;
   return factor;
 }
 

@@ -76,7 +76,7 @@ LODE_DEVICE void add_patches(WarpSums& sums, const Patches& patches) {
 
 }  // namespace
 
-LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
+LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, Multiply::kBlocks) {
   await_inputs(args.stage);
   const Products& products = args.products;
   const int index = products.target_of(block().x);
@@ -144,8 +144,10 @@ LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
 
   WarpSums sums = {};
   float unit = 1;
-  for (int patch = 0; patch < matrix.patches; patch += batch) {
-    const int patches = lesser(batch, matrix.patches - patch);
+  const int slice_start = block().z * target.factor.warp_patches;
+  const int slice_end = lesser(slice_start + target.factor.warp_patches, matrix.patches);
+  for (int patch = slice_start; patch < slice_end; patch += batch) {
+    const int patches = lesser(batch, slice_end - patch);
     copy_batch(patch, patches);
     await_all_copies();
     sync_block();
@@ -169,7 +171,7 @@ LODE_KERNEL(Multiply, Multiply::kWarps* kLanes, 3) {
   for (int i = 0; i < 2 * kInputTiles; ++i) {
     const int input = i / 2 * kTileInputs + 2 * tile_quad() + i % 2;
     if (input >= count) break;
-    float* out = element(target.out, output_row(input), target.stride);
+    float* out = element(target.out, block().z * products.rows + output_row(input), target.stride);
 #pragma unroll
     for (int j = 0; j < 2 * kWarpTiles; ++j) {
       const int row = first_tile * kTileRows + 8 * j + tile_line();

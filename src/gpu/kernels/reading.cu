@@ -219,12 +219,16 @@ LODE_KERNEL(HyperUp, HyperUp::kThreads, 2) {
 LODE_KERNEL(HyperActivate, 1024, 1) {
   await_inputs(args.stage);
   const int row = block().x;
-  const float* low = element(args.low, row, args.rank + kMaxStreams);
+  const int stride = args.rank + kMaxStreams;
+  const auto low = [&](int column) {
+    return sum_parts<HyperSums::kSlices>(element(args.low, row, stride, column),
+                                         blocks().x * stride, HyperSums::kSlices);
+  };
   for (int column = thread(); column < args.rank; column += threads()) {
-    store_input(args.out, row, column, low_rank_input(low[column], args.streams));
+    store_input(args.out, row, column, low_rank_input(low(column), args.streams));
   }
   if (args.gains != nullptr && thread() < args.streams) {
-    args.gains[row * kMaxStreams + thread()] = gain(low[args.rank + thread()], args.streams);
+    args.gains[row * kMaxStreams + thread()] = gain(low(args.rank + thread()), args.streams);
   }
 }
 

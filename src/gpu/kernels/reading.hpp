@@ -67,7 +67,7 @@ struct HyperUp {
 /// On the prompt path, what lies between the two products. A block takes a row.
 struct HyperActivate {
   Stage stage;
-  const float* low;  // [rows, rank + kMaxStreams]: down U, inject U
+  const float* low;  // [HyperSums::kSlices, rows, rank + kMaxStreams]: down U, inject U
   int rank, streams;
   Input out;
   float* gains;  // or null
