@@ -27,6 +27,7 @@ foreach(folder IN LISTS LODE_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
 
+add_subdirectory(bench)
 add_subdirectory(packaging)
 
 if(LODE_TESTS)

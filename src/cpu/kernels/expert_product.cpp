@@ -2,9 +2,8 @@
 #include <algorithm>
 
 #include "cpu/experts.hpp"
-#include "cpu/kernels/strip.hpp"
-#include "formats/grids.hpp"
-#include "ops/expert_order.hpp"
+#include "cpu/kernels/strip_bits.hpp"
+#include "cpu/kernels/strip_grids.hpp"
 
 LODE_BEGIN_KERNELS
 namespace {
@@ -48,8 +47,10 @@ static_assert(sizeof(InputTile) * kExpertUses * kWidestVector <=
               expert_workspace_bytes(1) * kTileGroups);
 
 /// Writes tiles that are `stride` apart. Zeros fill the last.
-void arrange_input(const CodeGroup* groups, int count, int runs, int zero, InputTile* tile,
-                   size_t stride) {
+void arrange_input(const CodeGroup* groups, int count, int runs, int zero, Order order,
+                   InputTile* tile, size_t stride) {
+  const Words picks = order == Order::kInTurn ? lanes<from(0x03020100, 0x04040404)>()
+                                              : lanes<from(0x0C080400, 0x01010101)>();
   CodeGroup padded[kTileGroups];
   for (; count > 0; count -= kTileGroups, groups += kTileGroups, tile += stride) {
     if (count < kTileGroups) {
@@ -60,8 +61,15 @@ void arrange_input(const CodeGroup* groups, int count, int runs, int zero, Input
     Ints sums[2];
     LODE_UNROLL
     for (int half = 0; half < 2; ++half) {
+      Words by_group[kStripGroups];
+      LODE_UNROLL
+      for (int group = 0; group < kStripGroups; ++group) {
+        const std::byte* const own = first + group * sizeof(CodeGroup) + 16 * half;
+        by_group[group] =
+            shuffle_bytes(load_quarters(own, kStripGroups * sizeof(CodeGroup)), picks);
+      }
       Words codes[4];
-      load_transposed(first + 16 * half, sizeof(CodeGroup), codes);
+      transpose(by_group, codes);
       Ints sum = Dot<1>::start(Ints{});
       LODE_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -81,11 +89,11 @@ void arrange_input(const CodeGroup* groups, int count, int runs, int zero, Input
 }
 
 /// The input is the `place`-th strip's of its tile.
-template <class Decoder>
-LODE_INLINE Floats add_strip(Floats chains, const Strip<Decoder>& strip, const InputTile& input,
+template <class Decoded>
+LODE_INLINE Floats add_strip(Floats chains, const Decoded& strip, const InputTile& input,
                              unsigned place) {
-  using Product = Dot<Strip<Decoder>::kBits>;
-  constexpr int kRuns = Strip<Decoder>::kRuns;
+  using Product = Dot<Decoded::kBits>;
+  constexpr int kRuns = Decoded::kRuns;
   const auto own = [&]<class Field>(const Field& field) {
     return reinterpret_cast<const std::byte*>(&field) + 16 * place;
   };
@@ -99,11 +107,21 @@ LODE_INLINE Floats add_strip(Floats chains, const Strip<Decoder>& strip, const I
     }
     chains = fused(to_floats(Product::finish(dot, correction)) * strip.scales[run],
                    as<Floats>(load_repeated(own(input.scales))), chains);
-    if constexpr (Decoder::kHasOffset) {
+    if constexpr (Decoded::kHasOffset) {
       chains = fused(strip.offsets[run], as<Floats>(load_repeated(own(input.totals[run]))), chains);
     }
   }
   return chains;
+}
+
+/// Adds a row's `index`-th strip to the chains of each of `count` uses.
+LODE_INLINE void add_to_all(const auto& strip, unsigned index, const InputTile* tiles, size_t count,
+                            Floats* chains) {
+  const InputTile* const inputs = tiles + index / kStripRows * count;
+#pragma GCC unroll 1
+  for (size_t i = 0; i < count; ++i) {
+    chains[i] = add_strip(chains[i], strip, inputs[i], index % kStripRows);
+  }
 }
 
 /// Adds each row's (chain 0 + chain 2) + (chain 1 + chain 3) to `out`, or starts it.
@@ -120,19 +138,20 @@ LODE_INLINE void add_part(Floats chains, bool starts, float* out) {
 template <class Decoder>
 void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
                    const std::byte* next, InputTile* tiles) {
-  constexpr int kGroups = patch_groups(Decoder::kWeights);
+  using Decoded = decltype(decode<0>(Patch<Decoder>{}));
+  constexpr int kGroups = Patch<Decoder>::kGroups;
   constexpr int kStrips = kGroups / kStripGroups;
-  constexpr int kPatchBytes = kGroups * kGroup / Decoder::kWeights * Decoder::kBytes;
+  constexpr int kPatchBytes = Patch<Decoder>::kBytes;
   const size_t row_bytes = static_cast<size_t>(rows.columns) / Decoder::kWeights * Decoder::kBytes;
   const int groups = rows.columns / kGroup;
   const int patches = ceil_div(groups, kGroups);
   const int part_patches = ceil_div(patches, parts);
   const size_t count = uses.size();
-  const uint32_t* const grid = grid_words(Decoder::kGrid).data();
+  const Points* const points = Points::of<Decoder>();
 
   Fetcher fetcher(rows.data, rows.rows * row_bytes, next);
   for (size_t i = 0; i < count; ++i) {
-    arrange_input(uses[i].input, groups, Strip<Decoder>::kRuns, Strip<Decoder>::kZero, tiles + i,
+    arrange_input(uses[i].input, groups, Decoded::kRuns, Decoded::kZero, Decoded::kOrder, tiles + i,
                   count);
   }
 
@@ -142,23 +161,16 @@ void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> use
     for (int first = 0; first < patches; first += part_patches) {
       for (int patch = first; patch < std::min(first + part_patches, patches); ++patch) {
         fetcher.advance(kStripRows * kPatchBytes);
-        StripBytes bytes{rows.data + row * row_bytes + patch * kPatchBytes, row_bytes};
+        Patch<Decoder> bytes{rows.data + row * row_bytes + patch * kPatchBytes, row_bytes, points};
         if (kGroups * kGroup > Decoder::kWeights && (patch + 1) * kGroups > groups) [[unlikely]] {
           for (int i = 0; i < kStripRows; ++i) {
             std::memcpy(padded[i], bytes.first + i * row_bytes, row_bytes % kPatchBytes);
           }
-          bytes = {padded[0], kPatchBytes};
+          bytes = {padded[0], kPatchBytes, points};
         }
-        LODE_UNROLL
-        for (int half = 0; half < kStrips; ++half) {
-          const Strip<Decoder> strip(bytes, half, grid);
-          const unsigned index = patch * kStrips + half;
-          const InputTile* const inputs = tiles + index / kStripRows * count;
-#pragma GCC unroll 1
-          for (size_t i = 0; i < count; ++i) {
-            chains[i] = add_strip(chains[i], strip, inputs[i], index % kStripRows);
-          }
-        }
+        add_to_all(decode<0>(bytes), patch * kStrips, tiles, count, chains);
+        if constexpr (kStrips == 2)
+          add_to_all(decode<1>(bytes), 2 * patch + 1, tiles, count, chains);
       }
 #pragma GCC unroll 1
       for (size_t i = 0; i < count; ++i) {

@@ -38,6 +38,11 @@ LODE_INLINE Floats splat(float value) { return value - Floats{}; }
 LODE_INLINE Ints splat(int32_t value) { return value - Ints{}; }
 LODE_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 
+/// Replaces each byte, which is below 16, with that entry of the table.
+LODE_INLINE Words look_up(const std::byte* table, Words indices) {
+  return shuffle_bytes(load_repeated(table), indices);
+}
+
 /// Brings `bytes` bytes towards the core. The address need not be valid.
 LODE_INLINE void prefetch(const void* base, size_t offset, int bytes) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;

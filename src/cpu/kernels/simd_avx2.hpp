@@ -32,6 +32,11 @@ LODE_INLINE Ints load_bytes(const uint8_t* at) {
   return ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(at)));
 }
 LODE_INLINE Floats load_halves(const void* at) { return _mm256_cvtph_ps(load_128(at)); }
+LODE_INLINE Floats low_halves(Words lanes) {
+  const __m256i both = raw(lanes & 0xFFFF);
+  return _mm256_cvtph_ps(
+      _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+}
 LODE_INLINE void store_halves(void* at, Floats values) {
   _mm_storeu_si128(static_cast<__m128i*>(at), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -62,8 +67,16 @@ LODE_INLINE auto fold_to_four(auto vector, auto combine) {
                  __builtin_shufflevector(vector, vector, 4, 5, 6, 7));
 }
 
-LODE_INLINE Words look_up(const std::byte* table, Words indices) {
-  return words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), raw(indices)));
+LODE_INLINE Words shuffle_bytes(Words bytes, Words indices) {
+  return words(_mm256_shuffle_epi8(raw(bytes), raw(indices)));
+}
+
+LODE_INLINE Words gather(const uint32_t* table, Words indices) {
+  // The mask is hidden for the same reason as in simd_avx512.hpp.
+  __m256i all = _mm256_set1_epi32(-1);
+  asm("" : "+x"(all));
+  return words(_mm256_mask_i32gather_epi32(
+      _mm256_setzero_si256(), reinterpret_cast<const int*>(table), raw(indices), all, 4));
 }
 
 #ifdef LODE_AVX_VNNI

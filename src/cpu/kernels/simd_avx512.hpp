@@ -40,6 +40,9 @@ LODE_INLINE Ints to_nearest(Floats x) { return ints(_mm512_cvtps_epi32(x)); }
 LODE_INLINE Words load_shorts(const void* at) { return words(_mm512_cvtepu16_epi32(load_256(at))); }
 LODE_INLINE Ints load_bytes(const uint8_t* at) { return ints(_mm512_cvtepu8_epi32(load_128(at))); }
 LODE_INLINE Floats load_halves(const void* at) { return _mm512_cvtph_ps(load_256(at)); }
+LODE_INLINE Floats low_halves(Words lanes) {
+  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(raw(lanes)));
+}
 LODE_INLINE void store_halves(void* at, Floats values) {
   _mm256_storeu_si256(static_cast<__m256i*>(at),
                       _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
@@ -73,8 +76,16 @@ LODE_INLINE auto fold_to_four(auto vector, auto combine) {
                  __builtin_shufflevector(eight, eight, 4, 5, 6, 7));
 }
 
-LODE_INLINE Words look_up(const std::byte* table, Words indices) {
-  return words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), raw(indices)));
+LODE_INLINE Words shuffle_bytes(Words bytes, Words indices) {
+  return words(_mm512_shuffle_epi8(raw(bytes), raw(indices)));
+}
+
+LODE_INLINE Words gather(const uint32_t* table, Words indices) {
+  // Under a mask that it can see is full, the compiler leaves the register uncleared, and the
+  // instruction then waits for its old value.
+  __mmask16 all = 0xFFFF;
+  asm("" : "+k"(all));
+  return words(_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), all, raw(indices), table, 4));
 }
 
 template <int Bits>

@@ -45,14 +45,16 @@ LODE_INLINE Words load_shorts(const void* at) {
 /// The same for bytes.
 LODE_INLINE Ints load_bytes(const uint8_t* at) { return Ints{at[0], at[1], at[2], at[3]}; }
 
-/// From and to float16.
-LODE_INLINE Floats load_halves(const void* at) {
-  const Words halves = load_shorts(at);
+/// The float16 in each lane's low 16 bits.
+LODE_INLINE Floats low_halves(Words halves) {
   const Words rest = (halves & 0x7FFF) << 13;
   const Words finite = reinterpret_cast<Words>(reinterpret_cast<Floats>(rest) * 0x1p112F);
   const Words magnitude = rest >= 0x7C00 << 13 ? rest | 0x7F800000 : finite;
   return reinterpret_cast<Floats>(magnitude | (halves & 0x8000) << 16);
 }
+
+/// From and to float16.
+LODE_INLINE Floats load_halves(const void* at) { return low_halves(load_shorts(at)); }
 
 LODE_INLINE void store_halves(void* at, Floats values) {
   uint16_t halves[kLanes];
@@ -84,13 +86,19 @@ LODE_INLINE Words zip_high(Words a, Words b) { return __builtin_shufflevector(a,
 /// Combines halves of the register until four lanes are left.
 LODE_INLINE auto fold_to_four(auto vector, auto /*combine*/) { return vector; }
 
-/// Replaces each byte, which is below 16, with that entry of the table.
-LODE_INLINE Words look_up(const std::byte* table, Words indices) {
-  uint8_t bytes[sizeof indices];
-  std::memcpy(bytes, &indices, sizeof bytes);
-  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(table[byte]);
-  std::memcpy(&indices, bytes, sizeof bytes);
+/// Replaces each index with that byte of the same 16 of `bytes`, or with 0 if its top bit is set.
+inline Words shuffle_bytes(Words bytes, Words indices) {
+  uint8_t table[sizeof bytes];
+  uint8_t picks[sizeof indices];
+  std::memcpy(table, &bytes, sizeof table);
+  std::memcpy(picks, &indices, sizeof picks);
+  for (uint8_t& pick : picks) pick = pick < 128 ? table[pick % 16] : 0;
+  std::memcpy(&indices, picks, sizeof picks);
   return indices;
+}
+
+LODE_INLINE Words gather(const uint32_t* table, Words indices) {
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
 /// In each lane, the exact sum of up to 32 products of an unsigned code of `Bits` bits with an
