@@ -1,6 +1,5 @@
 #include "base/thread_pool.hpp"
 
-#include <chrono>
 #include <system_error>
 #include <utility>
 
@@ -8,10 +7,6 @@
 
 namespace lode {
 namespace {
-
-/// Long enough to bridge the serial work between two tokens, since waking a thread costs more than
-/// most steps of a pass.
-constexpr std::chrono::microseconds kSpinTime{500};
 
 void relax() {
 #if defined(__x86_64__)
@@ -21,10 +16,11 @@ void relax() {
 #endif
 }
 
-/// Waits for `ready` without sleeping, for at most kSpinTime. It offers its core now and then, in
+/// Waits for `ready` without sleeping, for at most `time`. It offers its core now and then, in
 /// case the thread that it waits for has none.
 template <class Condition>
-bool spin_until(const Condition& ready) {
+bool spin_until(const Condition& ready, ThreadPool::Spin time) {
+  if (time.count() == 0) return ready();
   constexpr int kPolls = 512;
   const auto poll = [&] {
     for (int i = 0; i < kPolls; ++i) {
@@ -34,7 +30,7 @@ bool spin_until(const Condition& ready) {
     return false;
   };
   if (poll()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = std::chrono::steady_clock::now() + time;
   while (std::chrono::steady_clock::now() < deadline) {
     std::this_thread::yield();
     if (poll()) return true;
@@ -44,7 +40,7 @@ bool spin_until(const Condition& ready) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads, Idle idle) : idle_(idle) {
+ThreadPool::ThreadPool(int threads, Spin spin) : spin_(spin) {
   if (threads <= 0) threads = physical_cores();
   try {
     for (int thread = 1; thread < threads; ++thread) {
@@ -76,7 +72,7 @@ void ThreadPool::dispatch(const Job& job) {
     wake_.notify_all();
   }
   drain(0);
-  if (!spin_until([&] { return unfinished_ == 0; })) {
+  if (!spin_until([&] { return unfinished_ == 0; }, kBriefSpin)) {
     for (int left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
   }
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
@@ -98,7 +94,7 @@ void ThreadPool::drain(int thread) {
 void ThreadPool::serve(int thread) {
   const auto has_work = [&] { return unclaimed_ > 0; };
   while (true) {
-    if (idle_ == Idle::kSpin ? spin_until(has_work) : has_work()) {
+    if (spin_until(has_work, spin_)) {
       drain(thread);
       continue;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <exception>
@@ -17,13 +18,15 @@ namespace lode {
 /// thread that has no core to run on. Between jobs they spin briefly and then sleep.
 class ThreadPool {
  public:
-  enum class Idle : bool {
-    kSpin,
-    kSleep,  // at once: for threads that wait on a disk, and may outnumber the cores
-  };
+  /// How long a thread looks for more work before it sleeps.
+  using Spin = std::chrono::microseconds;
+
+  /// Long enough to bridge the serial work between two tokens, since waking a thread costs more
+  /// than most steps of a pass.
+  static constexpr Spin kBriefSpin{500};
 
   /// `threads` counts the caller of `run`; 0 stands for physical_cores().
-  explicit ThreadPool(int threads, Idle idle = Idle::kSpin);
+  explicit ThreadPool(int threads, Spin spin = kBriefSpin);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -67,7 +70,7 @@ class ThreadPool {
   std::condition_variable wake_;
   bool stopping_ = false;
   std::exception_ptr error_;
-  Idle idle_;
+  Spin spin_;
   std::vector<std::thread> workers_;
 };
 

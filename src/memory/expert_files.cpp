@@ -8,7 +8,7 @@
 namespace lode {
 namespace {
 
-/// They mostly wait for the disk, so their number need not follow the cores.
+/// They mostly wait for the disk, so their number need not follow the cores, and they never spin.
 constexpr int kReaders = 16;
 
 static_assert(kBlockBytes % DirectFile::kAlignment == 0);
@@ -19,7 +19,7 @@ ExpertFiles::ExpertFiles(const ExpertSource& source, std::span<const ExpertSize>
                          Packing packing)
     : experts_(source.experts()),
       layers_(source.layers.size()),
-      readers_(kReaders, ThreadPool::Idle::kSleep) {
+      readers_(kReaders, ThreadPool::Spin{0}) {
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     for (int i = 0; i < 3; ++i) {
       const MatrixStack& stack = source.layers[layer][i];
@@ -49,9 +49,15 @@ const DirectFile* ExpertFiles::open_direct(const MappedFile& file) {
 }
 
 void ExpertFiles::read(std::span<const Read> reads) {
-  readers_.run(static_cast<int>(reads.size()) * 3, [&](int task, int /*thread*/) {
-    const auto [expert, slot] = reads[task / 3];
-    read_matrix(layers_[expert / experts_][task % 3], expert % experts_, slot);
+  // Reads that run together lie far apart. Threads that touch a new huge page at once would each
+  // clear one, and all but the first for nothing.
+  const int matrices = 3 * static_cast<int>(reads.size());
+  const int apart = ceil_div(matrices, kReaders);
+  readers_.run(std::min(matrices, kReaders) * apart, [&](int task, int /*thread*/) {
+    const int matrix = task % kReaders * apart + task / kReaders;
+    if (matrix >= matrices) return;
+    const auto [expert, slot] = reads[matrix / 3];
+    read_matrix(layers_[expert / experts_][matrix % 3], expert % experts_, slot);
   });
 }
 

@@ -12,6 +12,10 @@ namespace {
 /// The key of an expert that has never been used.
 constexpr double kNever = -100;
 
+/// Twice the count is worth as much as a use four tokens later. With much more, a small cache is
+/// slow to follow the text, and misses more than LRU does.
+constexpr double kDoublingWorth = 4 / ExpertRanking::kHalfLife;
+
 /// The file is this line, the SHA-256 of the rest, and each key less the time, as a double.
 constexpr std::string_view kHeading = "Lode expert ranking 1\n";
 
@@ -22,7 +26,10 @@ std::string head_for(std::span<const std::byte> keys) {
 }  // namespace
 
 ExpertRanking::ExpertRanking(int layers, int experts)
-    : experts_(experts), keys_(static_cast<size_t>(layers) * experts, kNever), weights_(experts) {
+    : experts_(experts),
+      keys_(static_cast<size_t>(layers) * experts, kNever),
+      worths_(keys_),
+      weights_(experts) {
   distinct_.reserve(experts);
 }
 
@@ -45,8 +52,13 @@ std::span<const ExpertId> ExpertRanking::count(int layer, std::span<const int32_
   for (const ExpertId expert : distinct_) {
     const float before = std::exp2(static_cast<float>(std::max(keys_[expert] - now_, kNever)));
     keys_[expert] = now_ + std::log2(before + std::exchange(weights_[expert - first], 0.0F));
+    value(expert);
   }
   return distinct_;
+}
+
+void ExpertRanking::value(ExpertId expert) {
+  worths_[expert] = now_ + kDoublingWorth * (keys_[expert] - now_);
 }
 
 void ExpertRanking::save(const std::filesystem::path& path) const {
@@ -73,6 +85,7 @@ void ExpertRanking::load(const std::filesystem::path& path) {
   }
   keys_ = std::move(keys);
   now_ = 0;
+  for (ExpertId expert = 0; expert < std::ssize(keys_); ++expert) value(expert);
 }
 
 }  // namespace lode

@@ -24,6 +24,9 @@ class ExpertRanking {
   /// each once, until the next call. Time passes at layer 0.
   std::span<const ExpertId> count(int layer, std::span<const int32_t> choices, int k);
 
+  /// For a cache: the time of the last use, and a little more for each doubling of the count then.
+  /// It never falls.
+  double worth(ExpertId expert) const { return worths_[expert]; }
   double key(ExpertId expert) const { return keys_[expert]; }
   double now() const { return now_; }
   double uses(ExpertId expert) const { return std::exp2(key(expert) - now_); }
@@ -33,9 +36,12 @@ class ExpertRanking {
   void load(const std::filesystem::path& path);
 
  private:
+  void value(ExpertId expert);
+
   int experts_;  // in a layer
   double now_ = 0;
   std::vector<double> keys_;
+  std::vector<double> worths_;
   std::vector<float> weights_;  // by index in the layer; all 0 between calls
   std::vector<ExpertId> distinct_;
 };

@@ -15,6 +15,10 @@ using Admit = SlotCache::Admit;
 /// To be fetched before a pinned expert, an unpinned one needs a key higher by this.
 constexpr double kUnpinnedHandicap = 2;
 
+/// Many layers may pass without a miss for the CPU, and waking a thread takes longer than an
+/// expert.
+constexpr ThreadPool::Spin kSpin{20'000};
+
 std::vector<ExpertSize> sizes_of(const ExpertSource& source, const Device& device) {
   std::vector<ExpertSize> sizes;
   sizes.reserve(source.layers.size());
@@ -60,11 +64,11 @@ ExpertTiers::ExpertTiers(ExpertSource source, const Shape& shape, const Plan& pl
       ranking_(saved_ranking(source_, ranking_file_)),
       card_(filled({by_layer(sizes_, &ExpertSize::on_card), shape.experts.count,
                     plan.capacity.expert_bytes,
-                    [this](ExpertId expert) { return ranking_.key(expert); }})),
+                    [this](ExpertId expert) { return ranking_.worth(expert); }})),
       store_(source_, sizes_, plan.expert_ram, device,
              [this](ExpertId expert) { return worth_in_ram(expert); }),
       sharing_(by_layer(sizes_, &ExpertSize::file_bytes), options.pcie_share),
-      threads_(options.threads),
+      threads_(options.threads, kSpin),
       kernels_(threads_),
       slot_of_(shape.experts.count) {
   const auto reserve = [](size_t size, auto&... lists) { (lists.reserve(size), ...); };
@@ -86,8 +90,8 @@ ExpertTiers::~ExpertTiers() {
 /// What the card gives up cannot be copied back. So RAM lets go of the card's experts first, but
 /// starts with those that will stay there longest.
 double ExpertTiers::worth_in_ram(ExpertId expert) const {
-  const double key = ranking_.key(expert);
-  return card_.find(expert) == SlotCache::kAbsent ? key : -1e6 - key;
+  const double worth = ranking_.worth(expert);
+  return card_.find(expert) == SlotCache::kAbsent ? worth : -1e6 - worth;
 }
 
 std::span<const ExpertFetch> ExpertTiers::seed(int layer) {

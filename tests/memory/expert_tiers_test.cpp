@@ -1,0 +1,337 @@
+// The host's side of offloading, from the files to the bytes in a simulated card.
+#include "memory/expert_tiers.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <set>
+
+#include "memory/fake_card.hpp"
+#include "memory/routing_trace.hpp"
+#include "support/errors.hpp"
+#include "support/folders.hpp"
+
+namespace lode::test {
+namespace {
+
+using testing::HasSubstr;
+using enum WeightType;
+
+constexpr int kExperts = 24;
+constexpr int kUsed = 3;
+constexpr int kWidth = 128;
+constexpr int kHidden = 64;
+constexpr int kPromptRows = 64;
+
+/// Experts of four sizes, of which the CPU cannot compute the largest.
+constexpr std::array<std::array<WeightType, 3>, 6> kTypes{{{Q2_0, Q2_0, Q2_0},
+                                                           {Q4_0, Q4_0, IQ4_NL},
+                                                           {Q2_0, Q2_0, Q2_0},
+                                                           {Q8_0, Q5_0, Q2_0},
+                                                           {F16, F16, Q8_0},
+                                                           {Q2_0, Q2_0, Q2_0}}};
+constexpr int kLayers = kTypes.size();
+constexpr int kAll = kLayers * kExperts;
+
+/// The layers lie in two files, at odd places.
+class Experts {
+ public:
+  Experts() {
+    for (int shard = 0; shard < 2; ++shard) {
+      for (int layer = shard * kLayers / 2; layer < (shard + 1) * kLayers / 2; ++layer) {
+        append(layer, contents_[shard]);
+      }
+      restore(shard);
+      source.files.push_back(&files_.emplace_back(path(shard)));
+    }
+    for (int layer = 0; layer < kLayers; ++layer) {
+      ExpertStacks& stacks = source.layers.emplace_back();
+      for (int m = 0; m < 3; ++m) {
+        stacks[m] = originals_[3 * layer + m].stack();
+        stacks[m].first.data = files_[2 * layer / kLayers].bytes().data() + starts_[3 * layer + m];
+      }
+    }
+  }
+
+  Matrix original(int layer, int expert, int m) const {
+    return originals_[3 * layer + m].stack()[expert];
+  }
+
+  std::filesystem::path path(int shard) const { return folder_ / fmt::format("shard{}", shard); }
+
+  /// Writes the file in place.
+  void restore(int shard) const {
+    std::ofstream(path(shard), std::ios::binary)
+        .write(reinterpret_cast<const char*>(contents_[shard].data()),
+               std::ssize(contents_[shard]));
+  }
+
+  ExpertSource source;
+
+ private:
+  void append(int layer, std::vector<std::byte>& file) {
+    for (int m = 0; m < 3; ++m) {
+      const MatrixStack stack = originals_
+                                    .emplace_back(kTypes[layer][m], m < 2 ? kHidden : kWidth,
+                                                  m < 2 ? kWidth : kHidden, 3 * layer + m, kExperts)
+                                    .stack();
+      file.resize(file.size() + 10 * (layer + m));
+      starts_.push_back(file.size());
+      file.insert(file.end(), stack.first.data, stack.first.data + stack.stride * kExperts);
+    }
+  }
+
+  TempFolder folder_;
+  std::deque<RandomMatrix> originals_;
+  std::vector<size_t> starts_;
+  std::array<std::vector<std::byte>, 2> contents_;
+  std::deque<MappedFile> files_;
+};
+
+/// Does what a GPU's backend does with an ExpertSupply, and checks all that it is given.
+class Machine {
+ public:
+  Machine(const Experts& experts, const OffloadOptions& options, size_t pinnable = SIZE_MAX)
+      : card(pinnable),
+        plan(plan_for(experts, options)),
+        tiers(experts.source, kShape, plan, options, card),
+        experts_(experts),
+        vram_(plan.capacity.expert_bytes) {
+    for (int layer = 0; layer < kLayers; ++layer) {
+      traces_.emplace_back(kExperts, kUsed, layer);
+      pull(layer, tiers.seed(layer));
+    }
+  }
+
+  void pass(Path path, int rows) {
+    for (int layer = 0; layer < kLayers && !testing::Test::HasFailure(); ++layer) {
+      use(layer, path, traces_[layer].next(rows));
+    }
+  }
+
+  /// Prompts and windows of any length, on changing subjects.
+  void converse(int passes) {
+    for (int i = 0; i < passes; ++i) {
+      if (random_.below(8) == 0) {
+        for (RoutingTrace& trace : traces_) trace.change_subject();
+        pass(Path::kPrompt, 1 + random_.below(kPromptRows));
+      }
+      pass(Path::kDecode, 1 + random_.below(kMaxWindow));
+    }
+  }
+
+  void use(int layer, Path path, const std::vector<int32_t>& choices) {
+    const Placement placement = tiers.place(layer, path, choices);
+    ASSERT_EQ(placement.slots.size(), choices.size());
+    pull(layer, placement.fetches);
+    for (const ExpertFetch& fetch : placement.fetches) {
+      ASSERT_THAT(choices, testing::Contains(fetch.expert));
+    }
+    for (size_t i = 0; i < choices.size(); ++i) {
+      if (placement.slots[i] != Placement::kHost) {
+        ASSERT_TRUE(holds(placement.slots[i], layer, choices[i])) << layer << ", " << choices[i];
+      } else {
+        ASSERT_EQ(path, Path::kDecode);
+      }
+    }
+    if (path == Path::kDecode) check_computed(layer, choices, placement.slots);
+  }
+
+  /// As after a pass that failed.
+  void lose_slots() {
+    std::ranges::fill(vram_, std::byte{0});
+    tiers.forget();
+  }
+
+  FakeCard card;
+  Plan plan;
+  ExpertTiers tiers;
+
+ private:
+  static constexpr Shape kShape{.width = kWidth, .experts = {kExperts, kUsed, kHidden}};
+
+  Plan plan_for(const Experts& experts, const OffloadOptions& options) const {
+    Footprint model{.shape = kShape, .trained_context = 1024};
+    for (const ExpertStacks& stacks : experts.source.layers) {
+      model.experts.push_back(ExpertSize::of(stacks, card));
+      model.weight_bytes += kExperts * model.experts.back().on_card;
+    }
+    return make_plan(model, {.rows = kPromptRows, .offload = options}, card,
+                     {.device_bytes = size_t{1} << 30, .ram_bytes = size_t{16} << 30});
+  }
+
+  void pull(int layer, std::span<const ExpertFetch> fetches) {
+    std::set<int> pulled;
+    for (const ExpertFetch& fetch : fetches) {
+      ASSERT_TRUE(pulled.insert(fetch.expert).second);
+      ASSERT_EQ(fetch.slot % kSlotAlignment, 0);
+      size_t to = fetch.slot;
+      for (int m = 0; m < 3; ++m) {
+        const size_t bytes = experts_.original(layer, 0, m).bytes();
+        ASSERT_EQ(reinterpret_cast<uintptr_t>(fetch.from[m]) % ExpertFetch::kAlignment, 0);
+        ASSERT_TRUE(card.can_read(fetch.from[m], bytes));
+        ASSERT_LE(to + bytes, vram_.size());
+        std::memcpy(&vram_[std::exchange(to, to + bytes)], fetch.from[m], bytes);
+      }
+    }
+    for (const ExpertFetch& fetch : fetches) ASSERT_TRUE(holds(fetch.slot, layer, fetch.expert));
+  }
+
+  bool holds(size_t slot, int layer, int expert) const {
+    for (int m = 0; m < 3; ++m) {
+      const Matrix matrix = experts_.original(layer, expert, m);
+      if (std::memcmp(&vram_.at(slot), matrix.data, matrix.bytes()) != 0) return false;
+      slot += matrix.bytes();
+    }
+    return true;
+  }
+
+  void check_computed(int layer, const std::vector<int32_t>& choices,
+                      std::span<const size_t> slots) {
+    std::vector<CodeGroup> input(choices.size() / kUsed * kWidth / kGroup, {{}, 0.01F, 0, {}});
+    for (CodeGroup& group : input) {
+      for (int8_t& code : group.codes) code = static_cast<int8_t>(random_.below(255) - 127);
+    }
+    std::vector<float> out(choices.size() * kWidth);
+    std::vector<float> expected(out.size());
+    tiers.compute(input, out.data());
+    for (size_t i = 0; i < choices.size(); ++i) {
+      if (slots[i] != Placement::kHost) continue;
+      const cpu::ExpertUse use{&input[i / kUsed * kWidth / kGroup], &expected[i * kWidth]};
+      cpu::ExpertTask task{{}, {&use, 1}};
+      for (int m = 0; m < 3; ++m) task.matrices[m] = experts_.original(layer, choices[i], m);
+      kernels_.run({&task, 1});
+    }
+    ASSERT_EQ(out, expected);
+  }
+
+  const Experts& experts_;
+  std::vector<std::byte> vram_;
+  std::vector<RoutingTrace> traces_;
+  Random random_{5};
+  ThreadPool pool_{1};
+  cpu::Experts kernels_{pool_};
+};
+
+class Tiers : public testing::Test {
+ protected:
+  Experts experts;
+};
+
+TEST_F(Tiers, SupplyTheRightBytesWhateverTheOptions) {
+  constexpr size_t kRamBytes = 2 << 20;  // a little more than all take
+  Random random(1);
+  const auto one_of = [&]<class T>(std::initializer_list<T> values) {
+    return values.begin()[random.below(static_cast<int>(values.size()))];
+  };
+  for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const size_t some_ram = random.below(kRamBytes);
+    const OffloadOptions options{
+        .cache_experts = one_of({0, random.below(kAll), random.below(kAll), kAll}),
+        .ram_bytes =
+            one_of.operator()<std::optional<size_t>>({std::nullopt, 0, some_ram, some_ram}),
+        .mmap = random.below(4) == 0,
+        .pcie_share =
+            one_of.operator()<std::optional<float>>({std::nullopt, 0, random.uniform(), 1}),
+        .threads = 1 + random.below(8) / 7};
+    Machine machine(experts, options, one_of({SIZE_MAX, size_t{0}, some_ram / 2}));
+    machine.converse(15);
+    machine.lose_slots();
+    machine.converse(5);
+  }
+}
+
+TEST_F(Tiers, NeverMissWhenTheCardHoldsAll) {
+  Machine machine(experts, {.cache_experts = kAll, .threads = 1});
+  machine.converse(30);
+  const ExpertTraffic traffic = machine.tiers.traffic();
+  EXPECT_EQ(traffic.passes, 30);
+  EXPECT_GE(traffic.hits, 30 * kLayers * kUsed);
+  EXPECT_EQ(traffic.misses, 0);
+}
+
+TEST_F(Tiers, KeepWhatTheyFetch) {
+  Machine machine(experts, {.cache_experts = 0, .pcie_share = 1, .threads = 1});
+  machine.lose_slots();
+  for (int i = 0; i < 2; ++i) machine.use(0, Path::kDecode, {21, 22, 23, 23, 21, 22});
+  const ExpertTraffic traffic = machine.tiers.traffic();
+  EXPECT_EQ(traffic.misses, 3);
+  EXPECT_EQ(traffic.hits, 3);
+  EXPECT_EQ(traffic.link_bytes, 9 * experts.original(0, 0, 0).bytes());
+}
+
+TEST_F(Tiers, StartDecodingWithWhatThePromptChose) {
+  Machine machine(experts, {.cache_experts = kAll / 2, .threads = 1});
+  const std::vector<int32_t> choices = {21, 22, 23};
+  for (const Path path : {Path::kPrompt, Path::kDecode}) {
+    for (int layer = 0; layer < kLayers; ++layer) machine.use(layer, path, choices);
+  }
+  EXPECT_EQ(machine.tiers.traffic().misses, 0);
+}
+
+TEST_F(Tiers, GiveTheLinkItsShareOfTheMisses) {
+  for (const float share : {0.0F, 0.25F, 1.0F}) {
+    Machine machine(experts, {.cache_experts = 0, .pcie_share = share, .threads = 1});
+    RoutingTrace trace(kExperts, kUsed, 1);
+    for (int i = 0; i < 100; ++i) {
+      machine.lose_slots();
+      machine.use(0, Path::kDecode, trace.next(2));
+    }
+    const ExpertTraffic traffic = machine.tiers.traffic();
+    EXPECT_NEAR(static_cast<double>(traffic.link_bytes) / (traffic.link_bytes + traffic.cpu_bytes),
+                share, 0.01);
+  }
+}
+
+TEST_F(Tiers, ReadTheDiskOnlyForWhatRamLacks) {
+  const auto disk_bytes = [&](std::optional<size_t> ram_bytes) {
+    Machine machine(experts, {.cache_experts = 0, .ram_bytes = ram_bytes, .pcie_share = 0.5F});
+    machine.converse(40);
+    EXPECT_EQ(machine.card.pinned_bytes(), machine.plan.expert_ram.bytes);
+    return machine.tiers.traffic().disk_bytes;
+  };
+  EXPECT_EQ(disk_bytes(std::nullopt), 0);
+  EXPECT_GT(disk_bytes(2 << 20), 0);
+  EXPECT_GT(disk_bytes(0), disk_bytes(2 << 20));
+}
+
+TEST_F(Tiers, NameAFileThatShrankAndThenRecover) {
+  for (const bool mmap : {false, true}) {
+    for (const float share : {0.0F, 1.0F}) {
+      Machine machine(
+          experts,
+          {.cache_experts = 0, .ram_bytes = 0, .mmap = mmap, .pcie_share = share, .threads = 1});
+      machine.converse(5);
+      std::filesystem::resize_file(experts.path(1), 100'000);
+      for (const Path path : {Path::kDecode, Path::kPrompt, Path::kDecode}) {
+        EXPECT_THAT(refusal<Error>([&] { machine.pass(path, kMaxWindow); }), HasSubstr("shard1"));
+      }
+      experts.restore(1);
+      machine.converse(10);
+    }
+  }
+}
+
+TEST_F(Tiers, StartWithTheRankingOfTheLastRun) {
+  const TempFolder folder;
+  const OffloadOptions options{.cache_experts = kAll / 2,
+                               .pcie_share = 1,
+                               .threads = 1,
+                               .ranking_file = folder / "new" / "ranking"};
+  const auto misses = [&] {
+    Machine machine(experts, options);
+    for (int layer = 0; layer < kLayers; ++layer) machine.use(layer, Path::kDecode, {21, 22, 23});
+    return machine.tiers.traffic().misses;
+  };
+  EXPECT_EQ(misses(), kLayers * kUsed);
+  EXPECT_EQ(misses(), 0);
+  write_file(options.ranking_file, "something else");
+  EXPECT_EQ(misses(), kLayers * kUsed);
+  EXPECT_EQ(misses(), 0);
+}
+
+}  // namespace
+}  // namespace lode::test
