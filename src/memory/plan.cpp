@@ -89,9 +89,9 @@ class Planner {
     return fits();
   }
 
-  Plan resident() {
+  Plan resident(int least_context = kShortContext) {
     // A context that nobody asked for leaves half of the spare memory to other programs.
-    shorten_context(kShortContext, [&] { return working_bytes() <= spare() / 2; });
+    shorten_context(least_context, [&] { return working_bytes() <= spare() / 2; });
     shorten_passes(kPromptAlignment);
     if (asked_.slots == 0) {
       // Slots that nobody asked for take nothing from a lone request, and leave a quarter.
@@ -279,9 +279,8 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
     return Planner(model, demand, device, room, offloads);
   };
   const bool is_forced = demand.offload.cache_experts.has_value();
-  if (model.experts.empty() || !device.offloads() || (!is_forced && planner(false).fits_well())) {
-    return planner(false).resident();
-  }
+  if (model.experts.empty() || !device.offloads()) return planner(false).resident();
+  if (!is_forced && planner(false).fits_well()) return planner(false).resident(kUsefulContext);
   if (!model.has_i8_experts) return planner(true).offloaded();
   if (!is_forced && model.weight_bytes < room.device_bytes) return planner(false).resident();
   reject(
