@@ -22,7 +22,7 @@ include(cmake/Library.cmake)
 add_subdirectory(web)
 
 # A folder calls only those before it.
-set(LODE_FOLDERS base formats text ops cpu gpu memory model engine hub server cli)
+set(LODE_FOLDERS base formats image text ops cpu gpu memory model engine hub server cli)
 foreach(folder IN LISTS LODE_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compare `lode logits` with what transformers computed for folders that oracle.py wrote.
 
-Each device runs each fixture as a prompt, token by token, and through the draft layer.
+Each device runs each fixture as a prompt, token by token, and through the draft layer. For a fixture
+with images, leave the GPU out of --devices.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+VOCABULARY = 512
 MODES = {"prompt": [], "window 1": ["--window", "1"], "draft": ["--draft"]}
 
 
@@ -22,12 +24,12 @@ def check(lode: Path, folder: Path, device: str, mode: str) -> bool:
     with tempfile.NamedTemporaryFile() as out:
         call = [lode, "logits", folder / "model.gguf", "--tokens", tokens, "--out", out.name]
         options = ["--device", device, "--threads", "2", *MODES[mode]]
+        options += [f"--image={image}" for image in sorted(folder.glob("*.png"))]
         subprocess.run([*map(str, call), *options], check=True, stderr=subprocess.DEVNULL)
         found = np.fromfile(out.name, "<f4")
     drafts = mode == "draft"
     expected = np.fromfile(folder / ("mtp_logits.f32" if drafts else "logits.f32"), "<f4")
-    rows = len(tokens.read_text().split()) - drafts
-    errors = np.abs(found - expected).reshape(rows, -1).max(axis=1)
+    errors = np.abs(found - expected).reshape(-1, VOCABULARY).max(axis=1)
     median, ninetieth, largest = np.quantile(errors, [0.5, 0.9, 1])
     good = largest <= 1e-3 if device == "reference" else median <= 0.15 and ninetieth <= 0.2
     figures = f"median {median:.1e}  90% {ninetieth:.1e}  largest {largest:.1e}"

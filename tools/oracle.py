@@ -9,8 +9,12 @@ OUT_DIR receives:
   greedy.txt            the 32 ids that argmax decoding adds to the prompt
   tokenizer_cases.json  texts and their ids
 
+With --images it also receives mmproj.gguf, image-0.png and image-1.png. The prompt is then random
+text around a placeholder for each image, the logits have a row for each of an image's positions,
+and there is no greedy.txt.
+
 The weights are exact in BF16, so --dtype, --merged and --outliers leave the results as they are.
-Needs torch, transformers 5.17 and gguf.
+Needs torch, transformers 5.17, gguf and Pillow.
 """
 
 import argparse
@@ -26,6 +30,7 @@ from fixtures.files import Writer, ngram_keys
 from fixtures.models import Draft, Model, make_model, randomise
 from fixtures.recording import PromptPlan, record
 from fixtures.sizes import Sizes, to_keys
+from fixtures.vision import Seeing, TowerSizes, draw_images
 
 TEMPLATE = Path(__file__).resolve().parents[1] / "tests/data/chat_template.jinja"
 
@@ -70,6 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", choices=("bf16", "f32"), default="bf16")
     add("--merged", action="store_true", help="store projections of one input as one tensor")
     add("--outliers", action="store_true", help="make some channels 2^10 or 2^17 times larger")
+    add("--images", action="store_true", help="add a vision tower, and two images to the prompt")
     add("--template", type=Path, default=TEMPLATE, help="the chat template to store")
     add("--checkpoint", action="store_true", help="also save OUT_DIR/checkpoint for `lode convert`")
     group = parser.add_argument_group("sizes, in place of the preset's")
@@ -95,6 +101,19 @@ def write_ggufs(
     writer.write_gguf(args.out / "model.gguf", keys, main_tensors | draft_tensors)
 
 
+def record_images(
+    args: argparse.Namespace, writer: Writer, model: Model, draft: Draft, rng: np.random.Generator
+) -> str:
+    sizes = TowerSizes(output_width=model.config.hidden_size)
+    if args.preset == "wide":
+        sizes = sizes.with_real_widths()
+    seeing = Seeing(model, sizes, vocabulary.IMAGE)
+    seeing.randomise(rng)
+    args.out.mkdir(parents=True, exist_ok=True)
+    writer.write_mmproj(args.out / "mmproj.gguf", sizes.to_keys(), seeing.tensors())
+    return seeing.record(draft, draw_images(args.out, rng), vocabulary.ORDINARY, args.out)
+
+
 def main() -> None:
     args = parse_arguments()
     torch.set_grad_enabled(False)
@@ -118,12 +137,15 @@ def main() -> None:
         seed=args.seed,
         strictness=1 if args.preset == "small" else 0.05,  # more choices leave smaller gaps
     )
-    summary = record(model, draft, plan, args.out)
+    template = args.template.read_text(encoding="utf-8")
+    writer = Writer(args.arch, words, template, bf16=args.dtype == "bf16")
+    if args.images:
+        summary = record_images(args, writer, model, draft, rng)
+    else:
+        summary = record(model, draft, plan, args.out)
     cases = [{"text": text, "ids": words.encoder.encode(text).ids} for text in vocabulary.CASES]
     (args.out / "tokenizer_cases.json").write_text(json.dumps(cases) + "\n")
 
-    template = args.template.read_text(encoding="utf-8")
-    writer = Writer(args.arch, words, template, bf16=args.dtype == "bf16")
     write_ggufs(args, writer, sizes, model, draft)
     if args.checkpoint:
         writer.write_checkpoint(args.out / "checkpoint", model, draft)

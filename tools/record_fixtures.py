@@ -2,13 +2,14 @@
 """Record what transformers computes from the tiny models that the C++ tests build.
 
 Run it after changing what tests/support builds. It loads those very weights from their GGUF files,
-and rewrites tests/data/oracle. Needs torch, transformers 5.17 and gguf.
+and rewrites tests/data/oracle. Needs torch, transformers 5.17, gguf and Pillow.
 """
 
 import argparse
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import gguf
 import torch
@@ -16,15 +17,20 @@ from fixtures import layout, sizes
 from fixtures.files import HASH_BUFFERS
 from fixtures.models import Draft, make_model, ngram_table
 from fixtures.recording import PromptPlan, record
+from fixtures.vision import Seeing, TowerSizes
 
 ROOT = Path(__file__).resolve().parents[1]
 TEXT = b"The river runs past the old station, where the evening train waits for its passengers. "
 PROMPT_TOKENS = 131
 
 
+def read_keys(path: Path) -> dict[str, Any]:
+    return {name: field.contents() for name, field in gguf.GGUFReader(path).fields.items()}
+
+
 def record_one(models: Path, out: Path) -> str:
-    readers = [gguf.GGUFReader(path) for path in sorted(models.glob("*.gguf"))]
-    fields = {name: field.contents() for name, field in readers[0].fields.items()}
+    readers = [gguf.GGUFReader(path) for path in models.glob("*.gguf")]
+    fields = read_keys(min(models.glob("model*.gguf")))
     tensors = {
         tensor.name: gguf.quants.dequantize(tensor.data, tensor.tensor_type)
         for reader in readers
@@ -45,6 +51,11 @@ def record_one(models: Path, out: Path) -> str:
     layout.load_tensors(model, found, tensors)
     if draft:
         layout.load_tensors(draft, found, tensors)
+    if draft and (images := sorted(models.glob("*.png"))):
+        seeing = Seeing(model, TowerSizes.from_keys(read_keys(models / "mmproj.gguf")), tokens.index("<|image_pad|>"))
+        for name, view in seeing.tensors().items():
+            view[...] = tensors[name]
+        return seeing.record(draft, images, end_of_text, out)
     turn_end = tokens.index("<|im_end|>")
     plan = PromptPlan(TEXT, PROMPT_TOKENS, end_of_text, end_of_text, turn_end, seed=1)
     return record(model, draft, plan, out)

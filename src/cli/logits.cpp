@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "cli/settings.hpp"
 #include "cli/token_ids.hpp"
+#include "engine/image_reader.hpp"
 #include "engine/loading.hpp"
 
 namespace lode::cli {
@@ -18,20 +19,23 @@ struct Logits {
   ModelSettings settings;
   std::filesystem::path tokens;
   std::filesystem::path out;
+  std::vector<ImageFile> images;
   LogitOptions options;
 
-  void run() const {
+  void run() {
     const EngineOptions& engine = settings.engine;
-    const std::vector<Token> ids = read_ids(tokens);
+    std::vector<Token> ids = read_ids(tokens);
     const bool opens_draft = options.draft || !engine.mtp.empty();
-    const Model model(settings.path(), opens_draft ? engine.mtp : Model::kNoDraft);
-    model.check_prompt(ids, engine.max_context);
+    const Model model(settings.path(), opens_draft ? engine.mtp : Model::kNoDraft,
+                      images.empty() ? Model::kNoTower : engine.mmproj);
+    const auto device = open_device(engine.device, engine.threads);
+    options.images = ImageReader(model, *device, engine.max_image_tokens).add(images, ids);
+    model.check_prompt(ids, engine.max_context, options.images);
     if (options.draft && model.draft_file() == nullptr) {
       reject("--draft needs a draft layer, but {} has none: give its file to --mtp", model.name());
     }
 
     AtomicFile file(out);
-    const auto device = open_device(engine.device, engine.threads);
     const auto runner =
         load_model(model, *device, with_offload(logit_demand(ids.size(), engine.prefill), engine));
     LogitReader reader(*runner, ids, options);
@@ -56,6 +60,8 @@ Command logits_command() {
            {option("--tokens", "FILE", "Ids separated by white space", self->tokens).required(),
             option("--out", "FILE", "Gets little-endian float32 [tokens, vocabulary]", self->out)
                 .required(),
+            image_option("Takes the place of the next <|image_pad|> among the ids; may be repeated",
+                         self->images),
             window_option(self->options.window),
             flag("--draft", "Write the draft layer's rows: row t joins position t with token t+1",
                  self->options.draft)}}),

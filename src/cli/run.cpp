@@ -8,6 +8,7 @@
 #include "cli/settings.hpp"
 #include "cli/token_ids.hpp"
 #include "engine/engine.hpp"
+#include "engine/image_reader.hpp"
 #include "text/chat_template.hpp"
 #include "text/reply_parser.hpp"
 #include "text/tokenizer.hpp"
@@ -69,6 +70,7 @@ struct Run {
   SamplingSettings sampling;
   std::optional<std::string> prompt;
   std::filesystem::path tokens;
+  std::vector<ImageFile> images;
   std::string system;
   std::optional<Effort> effort;
   int max_tokens = 0;
@@ -87,7 +89,8 @@ struct Run {
     Chat chat{.effort = effort};
     if (!system.empty()) chat.messages.push_back({.role = Role::kSystem, .content = system});
     if (!ids.empty() || raw) {
-      complete(engine, ids.empty() ? engine.tokenizer().encode(*prompt) : ids, {.raw = true});
+      complete(engine, ids.empty() ? engine.tokenizer().encode(*prompt) : ids, images,
+               {.raw = true});
     } else if (prompt) {
       answer(engine, chat, *prompt);
     } else {
@@ -96,6 +99,7 @@ struct Run {
   }
 
   void converse(Engine& engine, const Chat& start) const {
+    engine.images().added_tokens(images);  // for its refusals
     engine.load();
     log_line("Ctrl-C stops an answer, /clear starts a new chat, and Ctrl-D or /quit ends it.");
     const Interruptions interruptions;
@@ -118,19 +122,24 @@ struct Run {
 
   /// Returns the chat with the question and its answer.
   Chat answer(Engine& engine, Chat chat, const std::string& question) const {
+    const bool first = chat.messages.empty() || chat.messages.back().role == Role::kSystem;
     chat.messages.push_back({.role = Role::kUser, .content = question});
+    if (first) chat.messages.back().images = images;
     const Prompt rendered = engine.chat_template().render(chat);
     chat.messages.push_back(complete(engine, engine.tokenizer().encode(rendered.text),
-                                     {.thinking = rendered.thinking}));
+                                     chat.images(), {.thinking = rendered.thinking}));
     return chat;
   }
 
-  Message complete(Engine& engine, std::vector<Token> ids, const ReplyFormat& format) const {
+  Message complete(Engine& engine, std::vector<Token> ids, std::span<const ImageFile> files,
+                   const ReplyFormat& format) const {
+    std::vector<PlacedImage> placed = engine.images().add(files, ids);
     const Request request{
         .prompt = std::move(ids),
         .sampling = sampling.over(engine.default_sampling(format.thinking || format.raw)),
         .max_tokens = max_tokens,
-        .stop_tokens = engine.stop_tokens()};
+        .stop_tokens = engine.stop_tokens(),
+        .images = std::move(placed)};
     engine.check(request);
     engine.load();
 
@@ -173,6 +182,9 @@ Command run_command() {
                    [&run](const std::string& text) { run.prompt = text; }},
             number("-n,--max-tokens", "N",
                    "The most tokens to generate (default: the context's rest)", run.max_tokens, 1),
+            image_option("A PNG, JPEG, WebP or GIF to show before the first question, or with "
+                         "--raw or --tokens at the next <|image_pad|>; may be repeated",
+                         run.images),
             option("--system", "TEXT", "A system message", run.system),
             choice<std::optional<Effort>>(
                 "--effort",

@@ -60,6 +60,10 @@ Command serve_command() {
                    server.allowed_hosts),
             option("--cors-origin", "URL", "A web page that may call the server; may be repeated",
                    server.cors_origins),
+            flag("--fetch-images",
+                 "Download images that a request names by URL, from any address that this machine "
+                 "can reach",
+                 server.fetches_images),
             option("--alias", "NAME", "The model's name for clients (default: its own)",
                    server.model_name),
             number("--idle-unload", "S",

@@ -1,5 +1,6 @@
 #include "cli/settings.hpp"
 
+#include "base/file.hpp"
 #include "cli/model_choice.hpp"
 #include "engine/repeat_index.hpp"
 #include "ops/batch.hpp"
@@ -101,6 +102,14 @@ std::vector<Option> engine_options(EngineOptions& target) {
             option("--mtp", "FILE|FOLDER|off",
                    "The draft layer (default: the model's own, or an mtp*.gguf beside it)",
                    target.mtp),
+            option("--mmproj", "FILE|off",
+                   "The vision tower, which reads images on the CPU (default: an mmproj*.gguf "
+                   "beside the model)",
+                   target.mmproj),
+            number(
+                "--max-image-tokens", "N",
+                "An image of more tokens, one for 32 x 32 pixels, is scaled down (default: 4096)",
+                target.max_image_tokens, 64, 16384),
             number(
                 "--spec", "N",
                 "Rows in a verify window: the last token and N-1 drafts; 1 turns all drafting off "
@@ -141,6 +150,17 @@ Option window_option(int& target) {
   return number("--window", "N",
                 "Feed N tokens at a time through the decode path (default: the prompt path)",
                 target, 1, kMaxWindow);
+}
+
+Option image_option(std::string help, std::vector<ImageFile>& target) {
+  return {.name = "--image",
+          .value = "FILE",
+          .help = std::move(help),
+          .set =
+              [&target](const std::string& path) {
+                target.push_back({path, std::make_shared<std::string>(read_file(path))});
+              },
+          .is_repeatable = true};
 }
 
 Sampling SamplingSettings::over(Sampling defaults) const {

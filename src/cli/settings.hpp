@@ -6,6 +6,7 @@
 #include "cli/command.hpp"
 #include "engine/options.hpp"
 #include "engine/request.hpp"
+#include "text/chat.hpp"
 
 namespace lode::cli {
 
@@ -29,6 +30,8 @@ std::vector<Option> serving_options(EngineOptions& target);
 Option parallel_option(std::string help, int& target);
 /// `--window`, which sends a text through the decode path.
 Option window_option(int& target);
+/// `--image`, which reads a file each time that it is given.
+Option image_option(std::string help, std::vector<ImageFile>& target);
 
 /// Changes to a model's own sampling defaults.
 struct SamplingSettings {

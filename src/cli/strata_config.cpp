@@ -81,14 +81,19 @@ bool is_strata_config(const Json& config) {
 Json translate_strata_config(const Json& config, const fs::path& path,
                              const std::function<bool(const std::string&)>& is_option) {
   Json given = read_flags(config["args"], path);
-  find_files(given, path.parent_path() / text_of(config.value("cwd", Json(""))), path);
+  const fs::path folder = path.parent_path() / text_of(config.value("cwd", Json("")));
+  find_files(given, folder, path);
   for (const auto& [key, value] : config.items()) {
     const auto renamed = kKeys.find(key);
     const std::string name = renamed == kKeys.end() ? key : renamed->second;
     const bool is_unset = value.empty() || text_of(value).empty() || value == false;
     if (!name.empty() && !is_unset) given[name] = value;
   }
-  if (given.contains("vision") && given["vision"].is_object()) given["vision"] = "on";
+  if (given.contains("vision") && given["vision"].is_object()) {
+    const Json tower = given["vision"].value("mmproj", Json(""));
+    if (!text_of(tower).empty()) given["mmproj"] = (folder / text_of(tower)).string();
+    given.erase("vision");
+  }
   for (const char* key : {"gpu", "layer_split"}) {
     if (given.contains(key) && given[key].is_array())
       given[key] = given[key].size() == 1 ? given[key][0] : Json(given[key].dump());

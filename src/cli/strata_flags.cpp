@@ -43,7 +43,6 @@ constexpr Reason kNoReserve{
     "what "
     "it may take",
     kLacking};
-constexpr Reason kNoImages{"Lode does not read images", kLacking};
 constexpr Reason kOneCard{
     "Lode uses one card, the first: leave this out, and choose it with CUDA_VISIBLE_DEVICES",
     kFatal};
@@ -73,8 +72,6 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--kv-resident", "N", &kOneKv, "0"},
     {"--kv-grow", "", &kOneKv, "false"},
     {"--ram-keep-gib", "N", &kNoReserve, "0"},
-    {"--vision", "MODE", &kNoImages, "off|no|none"},
-    {"--mmproj", "FILE", &kNoImages},
     {"--gpu", "N", &kOneCard, "0"},
     {"--gpus", "LIST", &kOneCard, "0"},
     {"--layer-split", "LIST", &kOneCard, "auto"},
@@ -98,6 +95,11 @@ std::string prefill_rows(const std::string& text) {
   return text.starts_with("auto:") ? text.substr(text.find(':') + 1) : text;
 }
 
+/// Where the tower runs follows from --device, so only turning it off says anything.
+std::string tower_file(const std::string& mode) {
+  return mode == "off" || mode == "no" || mode == "none" ? "off" : "";
+}
+
 constexpr auto kSynonyms = std::to_array<Synonym>({
     {"--context", "--max-context", same},
     {"--batch", "--parallel", same},
@@ -105,6 +107,7 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
      [](const std::string& text) { return std::to_string(parse_number(text, 0, 1023) + 1); }},
     {"--spec", "--spec", [](const std::string& text) { return text == "0" ? "1" : text; }},
     {"--prefill", "--prefill", prefill_rows},
+    {"--vision", "--mmproj", tower_file},
 });
 
 /// The flags that were given in vain, by their reason.

@@ -1,6 +1,7 @@
 #include "cpu/device.hpp"
 
 #include "cpu/backend.hpp"
+#include "cpu/tower.hpp"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -27,6 +28,11 @@ class CpuDevice final : public Device {
   }
 
   size_t expert_bytes(const Matrix& weights) const override { return weights.bytes(); }
+
+  bool reads_images() const override { return true; }
+  std::shared_ptr<TowerOps> open_tower() override {
+    return std::make_shared<CpuTower>(threads_, *level_.kernels);
+  }
 
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {
     working_bytes(shape, capacity);  // for its refusals

@@ -33,10 +33,13 @@ size_t rounded_bytes(const Shape& shape, const Capacity& capacity) {
 
 Products::Products(const Shape& shape, const Capacity& capacity, const Kernels& kernels,
                    ThreadPool& pool)
+    : Products(widest_input(shape), rounded_bytes(shape, capacity), kernels, pool) {}
+
+Products::Products(int widest, size_t rounded_bytes, const Kernels& kernels, ThreadPool& pool)
     : kernels_(kernels),
       pool_(pool),
-      rounded_(rounded_bytes(shape, capacity)),
-      workspace_bytes_(kWidestLayout.bytes(widest_input(shape))),
+      rounded_(rounded_bytes),
+      workspace_bytes_(kWidestLayout.bytes(widest)),
       workspaces_(product(pool.size(), workspace_bytes_), Pages::Size::kSmall) {}
 
 size_t Products::bytes(const Shape& shape, const Capacity& capacity, int threads) {

@@ -37,6 +37,8 @@ struct Residual {
 class Products {
  public:
   Products(const Shape& shape, const Capacity& capacity, const Kernels& kernels, ThreadPool& pool);
+  /// For rows of up to `widest` values. Float weights need no room for rounded ones.
+  Products(int widest, size_t rounded_bytes, const Kernels& kernels, ThreadPool& pool);
   static size_t bytes(const Shape& shape, const Capacity& capacity, int threads);
 
   /// Absent matrices are skipped.

@@ -87,7 +87,8 @@ CacheMatch ConversationCache::find(std::span<const Token> prompt) const {
     // The last token is always read, for its logits.
     const int position = std::min(shared, size - 1);
     const bool usable = rewinds_ || (whole && shared < size);
-    if (usable && position >= std::max(match.position, 1)) {
+    if (usable && position >= std::max(match.position, 1) &&
+        tells_images_apart(prompt.first(position))) {
       match.checkpoint = checkpoint;
       match.position = position;
     }

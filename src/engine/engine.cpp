@@ -1,6 +1,7 @@
 #include "engine/engine.hpp"
 
 #include "base/error.hpp"
+#include "engine/image_reader.hpp"
 #include "engine/loading.hpp"
 #include "engine/request_check.hpp"
 #include "engine/residence.hpp"
@@ -54,6 +55,7 @@ struct Engine::Parts {
         stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
         sampling(file_sampling(model.file().metadata())),
         device(open_device(options.device, options.threads)),
+        images(model, *device, options.max_image_tokens),
         residence(model, *device, options,
                   tokenizer.find_added("<|im_start|>").value_or(kNoToken)) {}
 
@@ -66,6 +68,7 @@ struct Engine::Parts {
   std::vector<Token> stop_tokens;
   Sampling sampling;
   std::unique_ptr<Device> device;
+  ImageReader images;
   Residence residence;
 };
 
@@ -122,6 +125,8 @@ const grammar::TokenIndex& Engine::token_index() const {
 }
 
 const ChatTemplate& Engine::chat_template() const { return parts_->chat_template.get(); }
+
+ImageReader& Engine::images() const { return parts_->images; }
 
 const std::vector<Token>& Engine::stop_tokens() const { return parts_->stop_tokens; }
 

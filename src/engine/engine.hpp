@@ -13,6 +13,7 @@ namespace lode {
 
 class ChatTemplate;
 class Device;
+class ImageReader;
 class Model;
 class Tokenizer;
 struct Profile;
@@ -55,6 +56,7 @@ class Engine {
   const grammar::TokenIndex& token_index() const;
   /// Throws an InputError if the model has none.
   const ChatTemplate& chat_template() const;
+  ImageReader& images() const;
   /// The tokens that end an answer.
   const std::vector<Token>& stop_tokens() const;
   /// What the model's makers recommend, with thinking on or off.

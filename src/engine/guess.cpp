@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "model/image.hpp"
+
 namespace lode {
 namespace {
 
@@ -36,7 +38,9 @@ Guess guess_from_repeat(std::span<const Token> text, Repeat repeat, int count) {
   Guess guess;
   const std::span<const Token> period = text.subspan(repeat.next);
   for (int i = 0; repeat.length > 0 && i < count; ++i) {
-    guess.push_back({period[i % period.size()], repeat_kind(repeat.length + i)});
+    const Token token = period[i % period.size()];
+    if (is_image_id(token)) break;
+    guess.push_back({token, repeat_kind(repeat.length + i)});
   }
   return guess;
 }

@@ -45,7 +45,7 @@ std::unique_ptr<Device> open_device(DeviceKind kind, int threads) {
 }
 
 Model open_model(const std::filesystem::path& path, const EngineOptions& options) {
-  return Model(path, options.drafting.window == 1 ? Model::kNoDraft : options.mtp);
+  return Model(path, options.drafting.window == 1 ? Model::kNoDraft : options.mtp, options.mmproj);
 }
 
 Demand with_offload(Demand demand, const EngineOptions& options) {

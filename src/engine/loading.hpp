@@ -13,8 +13,8 @@ namespace lode {
 /// DeviceKind::kAuto takes the GPU, or says in one line why not and takes the CPU.
 std::unique_ptr<Device> open_device(DeviceKind kind, int threads);
 
-/// Opens the model with the draft layer that the options name, or with none if they turn all
-/// drafting off.
+/// Opens the model with the vision tower and the draft layer that the options name, or with no
+/// draft layer if they turn all drafting off.
 Model open_model(const std::filesystem::path& path, const EngineOptions& options);
 
 /// `demand`, with what the options say about where experts are kept.

@@ -31,11 +31,13 @@ struct CacheOptions {
 
 struct EngineOptions {
   DeviceKind device = DeviceKind::kAuto;
-  int threads = 0;      // 0: one for each core
-  int max_context = 0;  // 0: the plan chooses
-  int parallel = 1;     // requests that are decoded together; 0: the plan chooses
-  int prefill = 0;      // rows of a prompt pass; 0: the device chooses
-  std::string mtp;      // the draft layer's file or folder, "off", or empty to look for one
+  int threads = 0;              // 0: one for each core
+  int max_context = 0;          // 0: the plan chooses
+  int parallel = 1;             // requests that are decoded together; 0: the plan chooses
+  int prefill = 0;              // rows of a prompt pass; 0: the device chooses
+  std::string mtp;              // the draft layer's file or folder, "off", or empty to look for one
+  std::string mmproj;           // the vision tower's file, "off", or empty to look for one
+  int max_image_tokens = 4096;  // a larger image is scaled down
   DraftOptions drafting;
   CacheOptions cache;
   OffloadOptions offload;  // its threads and its ranking file follow from the above

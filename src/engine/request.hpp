@@ -11,6 +11,7 @@
 
 #include "base/portable.hpp"
 #include "engine/odds.hpp"
+#include "model/image.hpp"
 #include "text/grammar/constraint.hpp"
 
 namespace lode {
@@ -50,6 +51,9 @@ struct Request {
   /// Sees the answer's tokens in turn, and ends it after one by returning true. Unlike a listener
   /// it runs on the engine's thread, so nothing is read beyond that token. It must be quick.
   std::function<bool(Token)> is_last{};
+
+  /// Those whose ids stand in the prompt. An ImageReader puts them there.
+  std::vector<PlacedImage> images{};
 };
 
 struct PromptProgress {

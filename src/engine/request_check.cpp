@@ -29,7 +29,7 @@ void check_sampling(const Sampling& sampling) {
 }  // namespace
 
 void check_request(const Request& request, const Model& model, int context) {
-  model.check_prompt(request.prompt, context);
+  model.check_prompt(request.prompt, context, request.images);
   for (const auto& [token, bias] : request.sampling.logit_bias) {
     model.check_tokens({&token, 1}, "logit_bias");
   }

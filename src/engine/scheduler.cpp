@@ -143,6 +143,7 @@ void Scheduler::retire() {
 
 void Scheduler::read_prompt(Stream& stream) {
   const Rows rows = slots_.prompt_rows(stream.slot());
+  if (runner_.encode_step(rows)) return;  // other streams decode between the steps
   if (rows.count < stream.sequence().unread()) {
     run(Path::kPrompt, {&rows, 1}, reading_program(runner_.weights()), {});
     stream.advance_prompt(rows.count);

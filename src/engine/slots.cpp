@@ -17,7 +17,7 @@ int reusable_prefix(const Sequence& sequence, std::span<const Token> prompt) {
   const auto read = std::span(sequence.tokens).first(sequence.position);
   const bool extends =
       read.size() < prompt.size() && std::ranges::equal(read, prompt.first(read.size()));
-  return extends ? sequence.position : 0;
+  return extends && tells_images_apart(read) ? sequence.position : 0;
 }
 
 std::span<const std::shared_ptr<Record>> pages_of(const CacheMatch& match) {
@@ -73,6 +73,7 @@ int Slots::acquire(const Request& request, Timings& timings) {
   const int slot = request.reuse_prefix ? resume(prompt, timings) : start_afresh();
   Sequence& sequence = runner_.sequence(slot);
   sequence.tokens = prompt;
+  sequence.images = request.images;
   runner_.trim(slot);
   timings.cached_tokens = sequence.position;
 
@@ -199,6 +200,7 @@ void Slots::release(int slot, SlotOutcome outcome) {
   Sequence& sequence = runner_.sequence(slot);
   const std::shared_ptr<StateCheckpoint> source = std::exchange(own.source, {}).lock();
   ledger_.close(slot);
+  sequence.images.clear();
   if (outcome == SlotOutcome::kFailed) sequence.position = 0;
   if (!own.keeps) return;
 

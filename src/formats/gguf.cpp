@@ -155,6 +155,15 @@ void Gguf::release(std::span<const std::byte> part) const {
   for (const auto& file : files_) file->release(part);
 }
 
+std::string identity_of(const Gguf& model) {
+  std::string identity;
+  for (const auto& file : model.files()) {
+    identity += fmt::format("{} {} {}\n", fs::canonical(file->path()).string(), file->size(),
+                            fs::last_write_time(file->path()).time_since_epoch().count());
+  }
+  return identity;
+}
+
 fs::path shard_path(const fs::path& whole, int index, int count) {
   std::string stem = whole.string();
   if (stem.ends_with(".gguf")) stem.erase(stem.rfind('.'));

@@ -73,6 +73,9 @@ class Gguf {
   std::map<std::string, size_t, std::less<>> index_;
 };
 
+/// Tells files, and the versions of a file, apart without reading their weights.
+std::string identity_of(const Gguf& model);
+
 /// The path of shard `index` (from 0) of `count`: model.gguf gives model-00001-of-00003.gguf.
 std::filesystem::path shard_path(const std::filesystem::path& whole, int index, int count);
 

@@ -1,1 +1,1 @@
-lode_library(model lode_memory)
+lode_library(model lode_memory lode_image)

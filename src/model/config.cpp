@@ -23,6 +23,7 @@ constexpr int kMaxCount = 1 << 10;  // of layers, heads or streams
 constexpr int kMaxHeadSize = 1 << 12;
 constexpr int kMaxWidth = 1 << 18;
 constexpr int kMaxContext = 1 << 24;
+constexpr int kMaxPatch = 32;
 
 /// How far back a ring of kHistory positions reaches while a window and its drafts are open.
 constexpr int kMaxReach = kHistory - 2 * kMaxWindow;
@@ -58,6 +59,18 @@ class Keys {
       reject("{} should be positive, but is {}: {}", name(key), value, kMend);
     }
     return value;
+  }
+
+  /// A value above `floor` for each of red, green and blue.
+  std::array<float, 3> colour(std::string_view key, double floor) const {
+    const std::vector<double>& values = metadata_.reals(name(key));
+    const auto sound = [&](double value) { return std::isfinite(value) && value > floor; };
+    std::array<float, 3> colour{};
+    if (values.size() != colour.size() || !std::ranges::all_of(values, sound)) {
+      reject("{} should be three numbers above {}: {}", name(key), floor, kMend);
+    }
+    std::ranges::copy(values, colour.begin());
+    return colour;
   }
 
   const std::vector<int64_t>& list(std::string_view key, size_t least) const {
@@ -96,6 +109,12 @@ class Keys {
   std::string_view prefix_;
 };
 
+/// For a second file that must suit the model.
+template <class Value>
+void same(std::string_view what, const Value& expected, const Value& found) {
+  if (expected != found) reject("its {} is {}, where the model's is {}", what, found, expected);
+}
+
 Architecture find_architecture(const std::string& name) {
   std::string known;
   for (const Architecture& architecture : kArchitectures) {
@@ -120,6 +139,14 @@ AttentionShape read_attention(const Keys& keys, bool hybrid, int width) {
   keys.require("attention.sliding_window", 0);
   keys.require("rope.scaling.type", "none");
   return shape;
+}
+
+PlaceShape read_places(const Keys& keys) {
+  constexpr std::string_view kSections = "rope.dimension_sections";
+  if (!keys.has(kSections)) return {};
+  const std::vector<int64_t>& pairs = keys.list(kSections, 3);
+  return {keys.within(kSections, pairs[1], 0, kMaxHeadSize),
+          keys.within(kSections, pairs[2], 0, kMaxHeadSize)};
 }
 
 DeltaNetShape read_delta_net(const Keys& keys, bool silu_gate) {
@@ -229,6 +256,7 @@ Config read_config(const Metadata& metadata) {
   shape.width = keys.size("embedding_length", kMaxWidth);
   shape.epsilon = keys.positive("attention.layer_norm_rms_epsilon");
   shape.attention = read_attention(keys, architecture.hybrid, shape.width);
+  if (architecture.hybrid) shape.places = read_places(keys);
   if (architecture.hybrid) shape.delta_net = read_delta_net(keys, !architecture.hyper_connections);
   shape.delta_net.layers = static_cast<int>(std::ranges::count(config.layers, Mixer::kDeltaNet));
   shape.attention.layers = layers - shape.delta_net.layers;
@@ -243,9 +271,6 @@ Config read_config(const Metadata& metadata) {
 }
 
 void check_draft_config(const Config& model, const Config& draft) {
-  const auto same = [](std::string_view what, const auto& expected, const auto& found) {
-    if (expected != found) reject("its {} is {}, where the model's is {}", what, found, expected);
-  };
   const Shape& ours = model.shape;
   const Shape& theirs = draft.shape;
   same("architecture", model.architecture.name, draft.architecture.name);
@@ -260,6 +285,33 @@ void check_draft_config(const Config& model, const Config& draft) {
   if (draft.draft == Mixer::kIndexedAttention) {
     same("indexer's block size", ours.indexer.block_size, theirs.indexer.block_size);
   }
+}
+
+TowerConfig read_tower_config(const Metadata& metadata, const Config& model) {
+  const auto expect = [&](std::string_view key, std::string_view value) {
+    const std::string found = metadata.string(key, "");
+    if (found != value)
+      reject("its {} is {}, where Lode needs {}", key, quote(found), quote(value));
+  };
+  expect("general.architecture", "clip");
+  expect("clip.projector_type", "qwen3vl_merger");
+  if (model.shape.places.row_pairs == 0) reject("the model has no positions for images");
+
+  const Keys keys(metadata, "clip.vision");
+  TowerConfig config;
+  config.output_width = keys.size("projection_dim", kMaxWidth);
+  same("output width", model.shape.width, config.output_width);
+  keys.require("spatial_merge_size", TowerConfig::kMerge);
+  config.blocks = keys.size("block_count", kMaxCount);
+  config.heads = keys.size("attention.head_count", kMaxCount);
+  config.width = keys.multiple("embedding_length", 4 * config.heads, kMaxHeadSize);
+  config.ffn_width = keys.size("feed_forward_length", kMaxWidth);
+  config.patch = keys.size("patch_size", kMaxPatch);
+  config.table_side = keys.multiple("image_size", config.patch, kMaxHeadSize) / config.patch;
+  config.epsilon = keys.positive("attention.layer_norm_epsilon");
+  config.mean = keys.colour("image_mean", -1);
+  config.deviation = keys.colour("image_std", 0);
+  return config;
 }
 
 }  // namespace lode

@@ -21,8 +21,8 @@ LogitReader::LogitReader(Runner& runner, std::span<const Token> tokens, const Lo
     : runner_(runner),
       options_(options),
       rows_(static_cast<int>(tokens.size()) - (options.draft ? 1 : 0)) {
-  runner.model().check_tokens(tokens, "the text");
-  runner.restart(0, tokens);
+  runner.model().check_tokens(tokens, "the text", options.images);
+  runner.restart(0, tokens, options.images);
 }
 
 std::span<const float> LogitReader::next() {
@@ -39,6 +39,8 @@ std::span<const float> LogitReader::next() {
     if (draft) forward_draft(ops, weights);
     ops.head(draft ? weights.draft->head : weights.head, HeadRows::kAll);
   };
+  while (runner_.encode_step({0, count})) {
+  }
   runner_.run(decodes ? Path::kDecode : Path::kPrompt, Rows{0, count}, program);
   sequence.position += count;
 

@@ -11,6 +11,7 @@ namespace lode {
 struct LogitOptions {
   int window = 0;      // rows of each pass through the decode path; 0 takes the prompt path
   bool draft = false;  // the draft layer's rows: cell t, for each t that has a next token
+  std::vector<PlacedImage> images{};  // in the text
 };
 
 /// What a Runner needs for a LogitReader over this many tokens.

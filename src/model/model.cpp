@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kTokens = "tokenizer.ggml.tokens";
 constexpr std::string_view kTokenTypes = "tokenizer.ggml.token_type";
+constexpr std::string_view kImageToken = "<|image_pad|>";
 constexpr int64_t kUnusedTokenType = 5;
 
 /// Lists the weights, and reads none.
@@ -92,14 +93,15 @@ class Loader : public WeightSink {
   Progress progress_;
 };
 
-/// The files named mtp*.gguf in a folder and in its MTP folder, the smallest first.
-std::vector<fs::path> draft_files_in(const fs::path& folder) {
+/// The files named PREFIX*.gguf in some folders, the smallest first.
+std::vector<fs::path> files_named(std::string_view prefix,
+                                  std::initializer_list<fs::path> folders) {
   std::vector<std::pair<uintmax_t, fs::path>> found;
   std::error_code unreadable;
-  for (const fs::path& place : {folder, folder / "MTP"}) {
+  for (const fs::path& place : folders) {
     for (const fs::directory_entry& entry : fs::directory_iterator(place, unreadable)) {
       const std::string name = entry.path().filename().string();
-      if (name.starts_with("mtp") && name.ends_with(".gguf")) {
+      if (name.starts_with(prefix) && name.ends_with(".gguf")) {
         found.emplace_back(entry.file_size(unreadable), entry.path());
       }
     }
@@ -111,9 +113,25 @@ std::vector<fs::path> draft_files_in(const fs::path& folder) {
   return paths;
 }
 
+std::vector<fs::path> draft_files_in(const fs::path& folder) {
+  return files_named("mtp", {folder, folder / "MTP"});
+}
+
+/// Attaches the first file that suits, since one folder may hold the files of several models.
+template <class Attach>
+void attach_first(const std::vector<fs::path>& paths, Attach attach) {
+  for (const fs::path& path : paths) {
+    try {
+      return attach(path);
+    } catch (const InputError& error) {
+      log_warning("{}", error.what());
+    }
+  }
+}
+
 }  // namespace
 
-Model::Model(const fs::path& path, std::string_view draft) : file_(path) {
+Model::Model(const fs::path& path, std::string_view draft, std::string_view tower) : file_(path) {
   try {
     config_ = read_config(file_.metadata());
     read_vocabulary();
@@ -122,6 +140,7 @@ Model::Model(const fs::path& path, std::string_view draft) : file_(path) {
     reject("{}: {}", file_.path().string(), error.what());
   }
   find_draft(draft);
+  find_tower(tower);
   if (config_.draft) ++config_.shape.attention.layers;
 }
 
@@ -184,15 +203,9 @@ void Model::find_draft(std::string_view draft) {
         fs::is_directory(draft, unreadable) ? draft_files_in(draft) : std::vector<fs::path>{draft};
     if (files.empty()) reject("{} holds no mtp*.gguf: give --mtp the draft layer's file", draft);
     attach_draft(files.front());
-  } else {
-    for (const fs::path& path : draft_files_in(fs::absolute(file_.path()).parent_path())) {
-      if (config_.draft) break;
-      try {
-        attach_draft(path);
-      } catch (const InputError& error) {
-        log_warning("{}", error.what());  // one folder may hold the files of several models
-      }
-    }
+  } else if (!config_.draft) {
+    attach_first(draft_files_in(fs::absolute(file_.path()).parent_path()),
+                 [&](const fs::path& path) { attach_draft(path); });
   }
 }
 
@@ -218,20 +231,36 @@ void Model::attach_draft(const fs::path& path) {
   sidecar_ = std::move(sidecar);
 }
 
+void Model::find_tower(std::string_view tower) {
+  if (tower.empty()) {
+    attach_first(files_named("mmproj", {fs::absolute(file_.path()).parent_path()}),
+                 [&](const fs::path& path) { attach_tower(path); });
+  } else if (tower != kNoTower) {
+    attach_tower(tower);
+  }
+}
+
+void Model::attach_tower(const fs::path& path) {
+  Gguf mmproj(path);
+  try {
+    Tower tower(std::move(mmproj), config_);
+    const std::vector<std::string>& tokens = file_.metadata().strings(kTokens);
+    const auto placeholder = std::ranges::find(tokens, kImageToken);
+    if (placeholder == tokens.end()) reject("the model has no token {}", kImageToken);
+    image_token_ = static_cast<Token>(placeholder - tokens.begin());
+    tower_ = std::move(tower);
+  } catch (const InputError& error) {
+    reject("{} is not a vision tower for {} ({}): give --mmproj this model's own file, or 'off'",
+           path.string(), file_.path().filename().string(), error.what());
+  }
+}
+
 std::string Model::name() const {
   return file_.metadata().string("general.name", file_.path().stem().string());
 }
 
 std::string Model::identity() const {
-  std::string identity;
-  for (const Gguf* model : {&file_, draft_file()}) {
-    if (model == nullptr) continue;
-    for (const auto& file : model->files()) {
-      identity += fmt::format("{} {} {}\n", fs::canonical(file->path()).string(), file->size(),
-                              fs::last_write_time(file->path()).time_since_epoch().count());
-    }
-  }
-  return identity;
+  return identity_of(file_) + (draft_file() != nullptr ? identity_of(*draft_file()) : "");
 }
 
 const Gguf* Model::draft_file() const {
@@ -239,8 +268,14 @@ const Gguf* Model::draft_file() const {
   return sidecar_ ? &*sidecar_ : &file_;
 }
 
-void Model::check_tokens(std::span<const Token> tokens, std::string_view what) const {
-  for (const Token token : tokens) {
+void Model::check_tokens(std::span<const Token> tokens, std::string_view what,
+                         std::span<const PlacedImage> images) const {
+  int text = 0;  // where the next run of it starts
+  for (const PlacedImage& image : images) {
+    check_tokens(tokens.first(image.start).subspan(text), what);
+    text = image.end();
+  }
+  for (const Token token : tokens.subspan(text)) {
     if (token < 0 || token >= shape().vocabulary) {
       reject("{} has the token id {}, but this model's ids are 0 to {}: use its own tokenizer",
              what, token, shape().vocabulary - 1);
@@ -248,14 +283,15 @@ void Model::check_tokens(std::span<const Token> tokens, std::string_view what) c
   }
 }
 
-void Model::check_prompt(std::span<const Token> tokens, int context) const {
+void Model::check_prompt(std::span<const Token> tokens, int context,
+                         std::span<const PlacedImage> images) const {
   const int limit = context > 0 ? context : config_.trained_context;
   if (tokens.empty()) reject("the prompt is empty: it needs at least one token");
   if (std::ssize(tokens) > limit) {
     reject("the prompt has {} tokens, but the context holds {}: shorten it{}", tokens.size(), limit,
            limit < config_.trained_context ? ", or raise --max-context" : "");
   }
-  check_tokens(tokens, "the prompt");
+  check_tokens(tokens, "the prompt", images);
 }
 
 Weights Model::pass_to(WeightSink& sink) const {

@@ -9,6 +9,7 @@
 #include "formats/gguf.hpp"
 #include "memory/plan.hpp"
 #include "model/config.hpp"
+#include "model/tower.hpp"
 #include "model/weights.hpp"
 
 namespace lode {
@@ -29,10 +30,13 @@ struct TokenBytes {
 class Model {
  public:
   /// `draft` is the draft layer's file or folder, or kNoDraft. If it is empty, the layer is taken
-  /// from the model's own file or from an mtp*.gguf beside it, where there is one.
-  explicit Model(const std::filesystem::path& path, std::string_view draft = kNoDraft);
+  /// from the model's own file or from an mtp*.gguf beside it, where there is one. `tower` is
+  /// the vision tower's file, or kNoTower, or empty for an mmproj*.gguf beside the model.
+  explicit Model(const std::filesystem::path& path, std::string_view draft = kNoDraft,
+                 std::string_view tower = kNoTower);
 
   static constexpr std::string_view kNoDraft = "off";
+  static constexpr std::string_view kNoTower = "off";
 
   /// The model's own name for itself, or else its file's.
   std::string name() const;
@@ -45,11 +49,18 @@ class Model {
   const Gguf* draft_file() const;
   /// Null if the model has none.
   const Tensor* ngram_table() const { return ngram_table_; }
+  /// Null if none is in use.
+  const Tower* tower() const { return tower_ ? &*tower_ : nullptr; }
+  /// With a tower, the placeholder that a chat template writes for an image.
+  Token image_token() const { return image_token_; }
 
-  /// Rejects an id outside the vocabulary. `what` names the ids in the message.
-  void check_tokens(std::span<const Token> tokens, std::string_view what) const;
+  /// Rejects an id outside the vocabulary, unless an image stands there. `what` names the ids in
+  /// the message.
+  void check_tokens(std::span<const Token> tokens, std::string_view what,
+                    std::span<const PlacedImage> images = {}) const;
   /// Also rejects a prompt that is empty, or longer than `context` (0: the model's own limit).
-  void check_prompt(std::span<const Token> tokens, int context) const;
+  void check_prompt(std::span<const Token> tokens, int context,
+                    std::span<const PlacedImage> images = {}) const;
 
   TokenBytes token_bytes() const;
   Footprint footprint(const Device& device) const;
@@ -65,12 +76,16 @@ class Model {
   void check_tensors();
   void find_draft(std::string_view draft);
   void attach_draft(const std::filesystem::path& path);
+  void find_tower(std::string_view tower);
+  void attach_tower(const std::filesystem::path& path);
   Weights pass_to(WeightSink& sink) const;
 
   Gguf file_;
   Config config_;
   std::optional<Gguf> sidecar_;
   const Tensor* ngram_table_ = nullptr;
+  std::optional<Tower> tower_;
+  Token image_token_ = kNoToken;
 };
 
 }  // namespace lode

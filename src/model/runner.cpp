@@ -9,11 +9,13 @@ namespace lode {
 
 Runner::Runner(const Model& model, Device& device, const Demand& demand)
     : model_(model),
+      device_(device),
       plan_(model.plan(device, demand)),
       backend_(device.open(model.shape(), plan_.capacity)),
       weights_(model.load(*backend_, plan_)),
       pages_(plan_.capacity.pages),
-      sequences_(plan_.capacity.slots) {
+      sequences_(plan_.capacity.slots),
+      image_rows_(plan_.capacity.slots) {
   if (const Tensor* table = model.ngram_table()) ngram_table_.emplace(*table, /*threads=*/0);
   if (!plan_.offloads()) return;
   experts_ =
@@ -27,10 +29,12 @@ ExpertTraffic Runner::expert_traffic() const {
   return experts_ ? experts_->traffic() : ExpertTraffic{};
 }
 
-Sequence& Runner::restart(int slot, std::span<const Token> tokens) {
+Sequence& Runner::restart(int slot, std::span<const Token> tokens,
+                          std::span<const PlacedImage> images) {
   Sequence& sequence = sequences_[slot];
   pages_.release(sequence.pages);
   sequence.tokens.assign(tokens.begin(), tokens.end());
+  sequence.images.assign(images.begin(), images.end());
   sequence.position = 0;
   return sequence;
 }
@@ -39,6 +43,19 @@ int Runner::prompt_rows(const Sequence& sequence) const {
   if (sequence.unread() <= plan_.capacity.rows) return sequence.unread();
   const int end = (sequence.position + plan_.capacity.rows) / kPromptAlignment * kPromptAlignment;
   return end - sequence.position;
+}
+
+bool Runner::encode_step(const Rows& rows) {
+  const Sequence& sequence = sequences_[rows.slot];
+  for (const PlacedImage& placed : sequence.images) {
+    const bool read =
+        placed.start < sequence.position + rows.count && sequence.position < placed.end();
+    if (!read || !placed.image->vectors.empty()) continue;
+    if (!tower_) tower_ = device_.open_tower();
+    model_.tower()->advance(*placed.image, *tower_);
+    return true;
+  }
+  return false;
 }
 
 void Runner::run(Path path, std::span<const Rows> rows, const Program& program,
@@ -62,18 +79,33 @@ void Runner::add_span(const Rows& rows) {
          sequence.position, tokens.size(), plan_.context);
   }
 
+  const auto known = [&](Token id) { return is_image_id(id) ? model_.image_token() : id; };
   pages_.cover(sequence.pages, end + kMaxWindow);
-  batch_.spans.push_back({.slot = rows.slot,
-                          .start = sequence.position,
-                          .count = rows.count,
-                          .pages = sequence.pages,
-                          .following = rows.count < sequence.unread() ? tokens[end] : kNoToken,
-                          .sampler = sequence.sampler});
-  for (int position = sequence.position; position < end; ++position) {
-    batch_.tokens.push_back(tokens[position]);
-    if (ngram_table_)
-      model_.config().ngram_hash.append_rows(tokens.first(position + 1), ngram_rows_);
+  batch_.spans.push_back(
+      {.slot = rows.slot,
+       .start = sequence.position,
+       .count = rows.count,
+       .pages = sequence.pages,
+       .following = rows.count < sequence.unread() ? known(tokens[end]) : kNoToken,
+       .sampler = sequence.sampler,
+       .images = image_rows(rows.slot)});
+  recent_.clear();
+  const int first = std::max(0, sequence.position - model_.shape().ngram.order);
+  for (int position = first; position < end; ++position) {
+    recent_.push_back(known(tokens[position]));
+    if (position < sequence.position) continue;
+    batch_.tokens.push_back(recent_.back());
+    if (ngram_table_) model_.config().ngram_hash.append_rows(recent_, ngram_rows_);
   }
+}
+
+std::span<const ImageRows> Runner::image_rows(int slot) {
+  std::vector<ImageRows>& rows = image_rows_[slot];
+  rows.clear();
+  for (const auto& [start, image] : sequences_[slot].images) {
+    rows.push_back({start, image->grid.height, image->grid.width, image->vectors});
+  }
+  return rows;
 }
 
 }  // namespace lode

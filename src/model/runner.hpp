@@ -19,7 +19,8 @@ class ExpertTiers;
 /// The text in one of the backend's slots.
 struct Sequence {
   std::vector<Token> tokens;
-  int position = 0;  // the slot's state holds the tokens before this one
+  std::vector<PlacedImage> images;  // whose ids stand among the tokens
+  int position = 0;                 // the slot's state holds the tokens before this one
   Sampler sampler;
   PageTable pages;
 
@@ -48,7 +49,8 @@ class Runner {
 
   Sequence& sequence(int slot) { return sequences_[slot]; }
   /// Gives a slot a new sequence, of which nothing has been read.
-  Sequence& restart(int slot, std::span<const Token> tokens = {});
+  Sequence& restart(int slot, std::span<const Token> tokens = {},
+                    std::span<const PlacedImage> images = {});
   /// Gives a slot's sequence the pages for this many positions.
   void cover(int slot, int positions) { pages_.cover(sequences_[slot].pages, positions); }
   /// Takes back the pages beyond what it has read.
@@ -58,6 +60,10 @@ class Runner {
   /// The rows of the next prompt pass over a sequence's unread tokens.
   int prompt_rows(const Sequence& sequence) const;
 
+  /// Does a step of the vision tower's work on an image among these rows. False if none is left,
+  /// and only then may they be run.
+  bool encode_step(const Rows& rows);
+
   /// Runs one pass. It is for the caller to move each sequence's position past the rows it keeps.
   void run(Path path, std::span<const Rows> rows, const Program& program,
            std::vector<Steering> steering = {});
@@ -65,8 +71,10 @@ class Runner {
 
  private:
   void add_span(const Rows& rows);
+  std::span<const ImageRows> image_rows(int slot);
 
   const Model& model_;
+  Device& device_;
   Plan plan_;
   std::unique_ptr<ExpertTiers> experts_;  // null unless the plan offloads; outlives the backend
   std::unique_ptr<Backend> backend_;
@@ -74,10 +82,13 @@ class Runner {
   PagePool pages_;
   std::optional<NgramTable> ngram_table_;
   std::vector<Sequence> sequences_;
+  std::shared_ptr<TowerOps> tower_;  // null until an image needs it
 
   // Kept from pass to pass, so that a round allocates nothing here.
   Batch batch_;
   std::vector<uint64_t> ngram_rows_;
+  std::vector<Token> recent_;  // a span's tokens, and those that its n-grams reach back to
+  std::vector<std::vector<ImageRows>> image_rows_;  // by slot
 };
 
 }  // namespace lode

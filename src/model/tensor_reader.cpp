@@ -19,6 +19,16 @@ std::string describe_shape(const std::vector<int>& shape) {
   return "[" + text + "]";
 }
 
+void check_shape(const Tensor& tensor, const std::vector<int>& shape) {
+  const std::vector<int> expected = without_trailing_ones(shape);
+  if (without_trailing_ones(tensor.shape) != expected) {
+    reject(
+        "by the metadata, {} should have the shape {}, but it has {}: download or convert the "
+        "model again",
+        tensor.name, describe_shape(expected), describe_shape(tensor.shape));
+  }
+}
+
 void TensorReader::enter(std::optional<int> block) {
   prefix_ = block ? fmt::format("blk.{}.", *block) : "";
 }
@@ -34,13 +44,7 @@ const Tensor& TensorReader::checked(std::string_view name, int columns, int rows
   if (tensor == nullptr) {
     reject("the tensor {}{} is missing: download or convert the model again", prefix_, name);
   }
-  const std::vector<int> expected = without_trailing_ones({columns, rows, count});
-  if (without_trailing_ones(tensor->shape) != expected) {
-    reject(
-        "by the metadata, {} should have the shape {}, but it has {}: download or convert the "
-        "model again",
-        tensor->name, describe_shape(expected), describe_shape(tensor->shape));
-  }
+  check_shape(*tensor, {columns, rows, count});
   read_.insert(tensor);
   return *tensor;
 }

@@ -13,6 +13,9 @@ namespace lode {
 /// Such as "[2560, 640, 512]".
 std::string describe_shape(const std::vector<int>& shape);
 
+/// Rejects a tensor of another shape. Trailing ones do not count.
+void check_shape(const Tensor& tensor, const std::vector<int>& shape);
+
 /// Where weights go. The results are what the forward pass will use in their place.
 class WeightSink {
  public:

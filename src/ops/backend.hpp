@@ -16,6 +16,8 @@
 
 namespace lode {
 
+class TowerOps;
+
 enum class HeadRows : uint8_t {
   kAll,
   kLast,  // one for each span: its last row, or after `sample` its last accepted row
@@ -27,7 +29,7 @@ class Ops {
  public:
   virtual ~Ops() = default;
 
-  /// X_c = table[token], for every stream c.
+  /// X_c = table[token], or in an image its vector, for every stream c.
   virtual void embed(const Matrix& table) = 0;
   virtual void add_ngram(const NgramWeights& weights) = 0;
   /// Sets x and g.
@@ -159,6 +161,11 @@ class Device {
   /// Lets the device read whole pages of the caller's for as long as the result lives, as it can
   /// those of `allocate_host`. Null if the system refuses.
   virtual std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) { return nullptr; }
+
+  /// Whether it has a vision tower's arithmetic, and its backends heed Span::images.
+  virtual bool reads_images() const { return false; }
+  /// Null unless it reads images.
+  virtual std::shared_ptr<TowerOps> open_tower() { return nullptr; }
 
   virtual std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) = 0;
 };

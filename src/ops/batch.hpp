@@ -7,6 +7,7 @@
 
 #include "base/token_mask.hpp"
 #include "formats/matrix.hpp"
+#include "ops/image_rows.hpp"
 #include "ops/sampling.hpp"
 
 namespace lode {
@@ -36,6 +37,9 @@ struct Span {
   std::span<const int32_t> pages;  // cover every position that the pass writes, drafts included
   Token following = kNoToken;      // the token after the last row, if that is known
   Sampler sampler;
+  /// All of the sequence's, since earlier ones move the places of later rows. The rows of an image
+  /// have its placeholder as their token.
+  std::span<const ImageRows> images{};
 };
 
 /// What is done to a row of logits before a token is picked from it.

@@ -3,7 +3,8 @@
 //   σ(x) = 1 / (1 + e^-x)      silu(x) = x σ(x)      softplus(x) = ln(1 + e^x)
 //   rms(x; w) = w ⊙ x / sqrt(mean(x²) + ε)
 //   srms(X; w) = rms on each of the C streams of X alone, stream c taking w[cD : (c+1)D]
-//   rope(v, t) turns the i-th pair of v's first r values by the angle t θ^(-2i/r)
+//   rope(v, t) turns the i-th pair of v's first r values by the angle p θ^(-2i/r),
+//              with p the pair's axis of place_of(t), which is t itself until an image comes
 //
 // X is the residual, x a branch's input, y its output and t the row's position.
 #pragma once

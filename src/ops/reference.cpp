@@ -4,6 +4,7 @@
 
 #include "ops/host/arithmetic.hpp"
 #include "ops/host/host_backend.hpp"
+#include "ops/tower_ops.hpp"
 
 namespace lode::host {
 namespace {
@@ -268,6 +269,9 @@ class ReferenceDevice final : public Device {
 
   /// Matrices stay in the mapped file, whose pages the system may drop and read again.
   size_t weight_bytes(const Matrix& /*weights*/, Use /*use*/) const override { return 0; }
+
+  bool reads_images() const override { return true; }
+  std::shared_ptr<TowerOps> open_tower() override { return open_reference_tower(threads_); }
 
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {
     working_bytes(shape, capacity);  // for its refusals

@@ -18,6 +18,13 @@ struct AttentionShape {
   bool gated = false;           // each head's query is followed by d values of output gate
 };
 
+/// Which of a Place's axes each pair turns by. Pair i takes the row if i mod 3 = 1 and i < 3 sh,
+/// the column if i mod 3 = 2 and i < 3 sw, and otherwise the time.
+struct PlaceShape {
+  int row_pairs = 0;     // sh
+  int column_pairs = 0;  // sw
+};
+
 struct IndexerShape {
   int heads = 0;       // Hi
   int head_size = 0;   // di
@@ -61,6 +68,7 @@ struct Shape {
   DeltaNetShape delta_net;
   ExpertShape experts;
   NgramShape ngram;
+  PlaceShape places{};
 
   int residual_width() const { return streams * width; }
 };

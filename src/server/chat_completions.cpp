@@ -10,8 +10,9 @@
 namespace lode {
 namespace {
 
-Message read_message(const Field& field) {
-  Message message{.role = read_role(field["role"]), .content = read_content(field["content"])};
+Message read_message(const Field& field, const ServerOptions& options) {
+  Message message{.role = read_role(field["role"])};
+  append_content(message, field["content"], options);
   if (message.role != Role::kAssistant) return message;
   field["function_call"].forbid();
   message.reasoning = field.any_of({"reasoning_content", "reasoning"}).text_or("");
@@ -34,7 +35,7 @@ Conversation read_conversation(const Exchange& exchange) {
   Conversation conversation;
   Chat& chat = conversation.chat;
   for (const Field& message : body["messages"].items()) {
-    chat.messages.push_back(read_message(message));
+    chat.messages.push_back(read_message(message, exchange.options));
   }
   if (chat.messages.empty()) body["messages"].mismatch("at least one message");
   for (const Field& tool : body["tools"].items()) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "server/image_parts.hpp"
 
 namespace lode {
 namespace {
@@ -39,15 +40,17 @@ void read_template_options(const Field& body, Chat& chat) {
 std::optional<std::string> read_text_part(const Field& part) {
   constexpr auto kTexts = std::to_array<std::string_view>(
       {"text", "input_text", "output_text", "reasoning_text", "summary_text"});
-  constexpr auto kMedia = std::to_array<std::string_view>(
-      {"image", "image_url", "input_image", "video", "video_url", "audio", "audio_url",
-       "input_audio", "file", "input_file", "document"});
+  constexpr auto kMedia =
+      std::to_array<std::string_view>({"video", "video_url", "audio", "audio_url", "input_audio",
+                                       "file", "input_file", "document"});
   if (part.is_text()) return part.text();
   const std::string type = part["type"].text_or("text");
   if (std::ranges::count(kTexts, type) > 0) return part["text"].text();
   if (type == "refusal") return part["refusal"].text();
   if (type == "document" && part["source"]["type"].is("text")) return part["source"]["data"].text();
-  if (std::ranges::count(kMedia, type) > 0) part.unsupported(type + " content", "send only text");
+  if (is_image_part(part)) part.unsupported("an image here", "send it as a user's or a tool's");
+  if (std::ranges::count(kMedia, type) > 0)
+    part.unsupported(type + " content", "send text or an image");
   return std::nullopt;
 }
 
@@ -57,11 +60,30 @@ void append_part(std::string& text, std::string_view part) {
 }
 
 std::string read_content(const Field& content) {
-  if (content.is_text()) return content.text();
+  Message message{.role = Role::kSystem};
+  append_content(message, content, {});
+  return std::move(message.content);
+}
+
+void append_content(Message& message, const Field& content, const ServerOptions& options) {
+  if (content.is_text()) return append_content_part(message, content, options);
   if (content && !content.is_list()) content.mismatch("a string or a list of parts");
-  std::string text;
-  for (const Field& part : content.items()) append_part(text, read_text_part(part).value_or(""));
-  return text;
+  for (const Field& part : content.items()) append_content_part(message, part, options);
+}
+
+void append_content_part(Message& message, const Field& part, const ServerOptions& options) {
+  std::vector<ImageFile>& images = message.images;
+  if (is_image_part(part) && (message.role == Role::kUser || message.role == Role::kTool)) {
+    auto bytes = std::make_shared<std::string>(read_image_part(part, options.fetches_images));
+    images.push_back({part.path(), std::move(bytes), message.content.size()});
+    return;
+  }
+  const std::string text = read_text_part(part).value_or("");
+  if (!images.empty() && images.back().offset == message.content.size()) {
+    message.content += text;  // the image parts it from the text before
+  } else {
+    append_part(message.content, text);
+  }
 }
 
 Role read_role(const Field& role) {

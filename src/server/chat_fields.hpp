@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "server/field.hpp"
+#include "server/server.hpp"
 #include "text/chat.hpp"
 
 namespace lode {
@@ -18,7 +19,12 @@ Role read_role(const Field& role);
 /// A string, or a list of parts whose texts are joined.
 std::string read_content(const Field& content);
 
-/// One such part. Nothing for a type that is not known, and a 400 for images, sound and files.
+/// Adds such a string or list to a message. A user's or a tool's may have images.
+void append_content(Message& message, const Field& content, const ServerOptions& options);
+/// The same for one part.
+void append_content_part(Message& message, const Field& part, const ServerOptions& options);
+
+/// One part. Nothing for a type that is not known, and a 400 for any that is not text.
 std::optional<std::string> read_text_part(const Field& part);
 
 /// Puts `part` on a line of its own.

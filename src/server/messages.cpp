@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/engine.hpp"
+#include "engine/image_reader.hpp"
 #include "server/chat_fields.hpp"
 #include "server/generation.hpp"
 #include "text/tokenizer.hpp"
@@ -43,7 +44,7 @@ class ConversationReader {
     }
     const std::vector<Field> messages = body["messages"].items();
     if (messages.empty()) body["messages"].mismatch("at least one message");
-    for (const Field& message : messages) read_message(message);
+    for (const Field& message : messages) read_message(message, exchange.options);
 
     if (const Field budget = body["thinking"]["budget_tokens"]) {
       const int64_t tokens = budget.integer(0);
@@ -67,7 +68,7 @@ class ConversationReader {
   }
 
   /// A user's tool results become messages of their own, ahead of the text.
-  void read_message(const Field& field) {
+  void read_message(const Field& field, const ServerOptions& options) {
     Message message{.role = read_role(field["role"])};
     if (message.role == Role::kSystem) message.role = Role::kUser;
     const size_t before = chat_.messages.size();
@@ -82,14 +83,14 @@ class ConversationReader {
                                       .arguments = read_arguments(block["input"])});
       } else if (type == "tool_result") {
         Message result{.role = Role::kTool};
-        for (const Field& part : blocks_of(block["content"]))
-          append_part(result.content, text_of(part));
+        for (const Field& part : blocks_of(block["content"])) append(result, part, options);
         chat_.messages.push_back(std::move(result));
       } else {
-        append_part(message.content, text_of(block));
+        append(message, block, options);
       }
     }
-    const bool only_results = chat_.messages.size() > before && message.content.empty();
+    const bool only_results =
+        chat_.messages.size() > before && message.content.empty() && message.images.empty();
     if (!only_results) chat_.messages.push_back(std::move(message));
   }
 
@@ -102,11 +103,11 @@ class ConversationReader {
   }
 
   /// A deferred tool is defined where it is loaded, which leaves the prompt before that the same.
-  std::string text_of(const Field& block) {
-    if (type_of(block) != "tool_reference") return read_text_part(block).value_or("");
+  void append(Message& message, const Field& block, const ServerOptions& options) {
+    if (type_of(block) != "tool_reference") return append_content_part(message, block, options);
     const std::string name = block["tool_name"].text();
     const auto tool = deferred_.find(name);
-    return tool == deferred_.end() ? name : tool->second.definition;
+    append_part(message.content, tool == deferred_.end() ? name : tool->second.definition);
   }
 
   Conversation conversation_;
@@ -243,8 +244,11 @@ void post_messages(const Exchange& exchange) {
 }
 
 void post_count_tokens(const Exchange& exchange) {
-  const Prompt prompt = render_prompt(exchange.engine, ConversationReader().read(exchange));
-  exchange.send({{"input_tokens", exchange.engine.tokenizer().encode(prompt.text).size()}});
+  const Engine& engine = exchange.engine;
+  const Conversation conversation = ConversationReader().read(exchange);
+  const size_t text = engine.tokenizer().encode(render_prompt(engine, conversation).text).size();
+  exchange.send(
+      {{"input_tokens", text + engine.images().added_tokens(conversation.chat.images())}});
 }
 
 }  // namespace lode

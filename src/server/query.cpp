@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/engine.hpp"
+#include "engine/image_reader.hpp"
 #include "server/errors.hpp"
 #include "server/log_probabilities.hpp"
 #include "text/tokenizer.hpp"
@@ -128,14 +129,16 @@ std::vector<std::string> read_stops(const Field& field) {
                   "context_length_exceeded");
 }
 
-Query read_query(const Engine& engine, const Field& body, std::vector<Token> prompt,
-                 bool thinking) {
+Query read_query(const Engine& engine, const Field& body, std::vector<Token> prompt, bool thinking,
+                 std::span<const ImageFile> images = {}) {
   for (const auto& [name, neutral] : kUnsupported) body[name].forbid(neutral);
   const int context = engine.context_size();
-  if (std::ssize(prompt) > context) refuse_overflow(prompt.size(), context);
+  const size_t length = prompt.size() + engine.images().added_tokens(images);
+  if (std::cmp_greater(length, context)) refuse_overflow(length, context);
 
   Query query;
   Request& request = query.request;
+  request.images = engine.images().add(images, prompt);
   request.prompt = std::move(prompt);
   request.sampling = read_sampling(engine, body, thinking);
   request.max_tokens = context + 1 - static_cast<int>(request.prompt.size());
@@ -209,7 +212,8 @@ std::vector<Token> encode_prompt(const Engine& engine, const MarkedText& text) {
 
 Query make_query(const Engine& engine, const Field& body, const Conversation& conversation) {
   const Prompt prompt = render_prompt(engine, conversation);
-  Query query = read_query(engine, body, encode_prompt(engine, prompt.text), prompt.thinking);
+  Query query = read_query(engine, body, encode_prompt(engine, prompt.text), prompt.thinking,
+                           conversation.chat.images());
   query.format.thinking = prompt.thinking;
   const int budget = read_thinking_budget(body, query.request.max_tokens);
   if (prompt.thinking) query.thinking_budget = budget;

@@ -57,13 +57,13 @@ Message& assistant_turn(Chat& chat, Part::Kind next) {
   return chat.messages.back();
 }
 
-void read_item(const Field& item, Chat& chat) {
+void read_item(const Field& item, const ServerOptions& options, Chat& chat) {
   const std::string type = item["type"].text_or("message");
   if (type == "message" && item["role"].is("assistant")) {
     append_part(assistant_turn(chat, Part::Kind::kAnswer).content, read_content(item["content"]));
   } else if (type == "message") {
-    chat.messages.push_back(
-        {.role = read_role(item["role"]), .content = read_content(item["content"])});
+    chat.messages.push_back({.role = read_role(item["role"])});
+    append_content(chat.messages.back(), item["content"], options);
   } else if (type == "reasoning") {
     std::string text = read_content(item["content"]);
     if (text.empty()) text = carried_thinking(item["encrypted_content"]);
@@ -77,7 +77,8 @@ void read_item(const Field& item, Chat& chat) {
              .arguments = type == "function_call" ? read_arguments(item["arguments"])
                                                   : dump_json({{"input", item["input"].text()}})});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    chat.messages.push_back({.role = Role::kTool, .content = read_content(item["output"])});
+    chat.messages.push_back({.role = Role::kTool});
+    append_content(chat.messages.back(), item["output"], options);
   } else if (type == "item_reference") {
     item.unsupported("stored items", "send the item itself");
   }
@@ -99,7 +100,7 @@ Conversation read_conversation(const Exchange& exchange, ClientTools& tools) {
   if (const Field input = body["input"]; input.is_text()) {
     chat.messages.push_back({.role = Role::kUser, .content = input.text()});
   } else {
-    for (const Field& item : input.items()) read_item(item, chat);
+    for (const Field& item : input.items()) read_item(item, exchange.options, chat);
     if (chat.messages.empty()) input.mismatch("a string or at least one message");
   }
   read_tools(body["tools"], "", chat, tools);

@@ -18,6 +18,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;  ///< Names accepted in `Host`, beside localhost
   std::vector<std::string> cors_origins;   ///< Web pages that may call the server
   std::filesystem::path slot_folder;       ///< Where clients may save conversations; empty: nowhere
+  bool fetches_images = false;             ///< From the http and https URLs in a request
 };
 
 /// Throws what serve() would throw about `options`, such as a port in use. Call it before the

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "engine/engine.hpp"
+#include "engine/image_reader.hpp"
 #include "server/routes.hpp"
 #include "text/chat_template.hpp"
 
@@ -12,6 +13,8 @@ namespace {
 
 Json describe_model(const Exchange& exchange) {
   const int context = exchange.engine.context_size();
+  Json inputs = Json::array({"text"});
+  if (exchange.engine.images().available()) inputs.push_back("image");
   return {{"id", exchange.options.model_name},
           {"aliases", Json::array({exchange.options.model_name})},
           {"object", "model"},
@@ -20,7 +23,7 @@ Json describe_model(const Exchange& exchange) {
           {"max_model_len", context},
           {"meta", {{"n_ctx", context}}},
           {"status", {{"value", exchange.engine.loaded() ? "loaded" : "unloaded"}}},
-          {"architecture", {{"input_modalities", Json::array({"text"})}}}};
+          {"architecture", {{"input_modalities", std::move(inputs)}}}};
 }
 
 /// Empty for a model without one.
@@ -93,17 +96,18 @@ void get_model(const Exchange& exchange) { exchange.send(describe_model(exchange
 void get_props(const Exchange& exchange) {
   const std::string source = template_source(exchange.engine);
   const bool tools = source.find("<function=") != std::string::npos;
-  exchange.send({{"model_alias", exchange.options.model_name},
-                 {"default_generation_settings", {{"n_ctx", exchange.engine.context_size()}}},
-                 {"total_slots", exchange.engine.parallel()},
-                 {"is_sleeping", !exchange.engine.loaded()},
-                 {"modalities", {{"vision", false}, {"audio", false}}},
-                 {"chat_template", source},
-                 {"chat_template_caps",
-                  {{"supports_system_role", true},
-                   {"supports_tools", tools},
-                   {"supports_tool_calls", tools},
-                   {"supports_parallel_tool_calls", tools}}}});
+  exchange.send(
+      {{"model_alias", exchange.options.model_name},
+       {"default_generation_settings", {{"n_ctx", exchange.engine.context_size()}}},
+       {"total_slots", exchange.engine.parallel()},
+       {"is_sleeping", !exchange.engine.loaded()},
+       {"modalities", {{"vision", exchange.engine.images().available()}, {"audio", false}}},
+       {"chat_template", source},
+       {"chat_template_caps",
+        {{"supports_system_role", true},
+         {"supports_tools", tools},
+         {"supports_tool_calls", tools},
+         {"supports_parallel_tool_calls", tools}}}});
 }
 
 void get_slots(const Exchange& exchange) {

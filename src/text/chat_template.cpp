@@ -29,11 +29,36 @@ Value to_value(const ToolCall& call) {
   return value;
 }
 
+/// A string, or with images a list of parts. The template writes the placeholder for each image, so
+/// no text can pass for one.
+Value content_of(const Message& message) {
+  if (message.images.empty()) return foreign_text(message.content);
+  List parts;
+  size_t written = 0;
+  const auto add_text_up_to = [&](size_t end) {
+    if (end == written) return;
+    Dict part;
+    part.set("type", Value::trusted("text"));
+    part.set("text",
+             foreign_text(std::string_view(message.content).substr(written, end - written)));
+    parts.emplace_back(std::move(part));
+    written = end;
+  };
+  for (const ImageFile& image : message.images) {
+    add_text_up_to(image.offset);
+    Dict part;
+    part.set("type", Value::trusted("image"));
+    parts.emplace_back(std::move(part));
+  }
+  add_text_up_to(message.content.size());
+  return parts;
+}
+
 Value to_value(const Message& message) {
   constexpr std::array kRoles = {"system", "user", "assistant", "tool"};
   Dict value;
   value.set("role", Value::trusted(kRoles[static_cast<size_t>(message.role)]));
-  value.set("content", foreign_text(message.content));
+  value.set("content", content_of(message));
   if (!message.reasoning.empty()) value.set("reasoning_content", foreign_text(message.reasoning));
   List calls;
   for (const ToolCall& call : message.tool_calls) calls.push_back(to_value(call));

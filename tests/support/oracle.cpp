@@ -80,7 +80,7 @@ Oracle Fixture::oracle() const {
   return {
       model.vocabulary, read_tokens(folder / "tokens.txt"), read_floats(folder / "logits.f32"),
       model.arch == Arch::kLlama ? std::vector<float>{} : read_floats(folder / "mtp_logits.f32"),
-      read_tokens(folder / "greedy.txt")};
+      exists(folder / "greedy.txt") ? read_tokens(folder / "greedy.txt") : std::vector<Token>{}};
 }
 
 const std::vector<Fixture>& fixtures() {

@@ -73,13 +73,36 @@ class Builder {
     return std::move(tensors_);
   }
 
+  TinyTensors tower() && {
+    constexpr int kWidth = kTinyTowerWidth;
+    for (const char* frame : {"v.patch_embd", "v.patch_embd.weight.1"}) {
+      draw(frame, {kTinyPatch, kTinyPatch, 3, kWidth}, {WeightType::F32, 0, 0.04F});
+    }
+    norm("v.patch_embd.bias", kWidth, 0);
+    draw("v.position_embd", {kWidth, kTinyTableSide * kTinyTableSide}, {});
+    for (int block = 0; block < kTinyTowerBlocks; ++block) {
+      const std::string prefix = fmt::format("v.blk.{}.", block);
+      layer_norm(prefix + "ln1");
+      affine(prefix + "attn_qkv", kWidth, 3 * kWidth);
+      affine(prefix + "attn_out", kWidth, kWidth);
+      layer_norm(prefix + "ln2");
+      affine(prefix + "ffn_up", kWidth, kTinyTowerFfnWidth);
+      affine(prefix + "ffn_down", kTinyTowerFfnWidth, kWidth);
+    }
+    layer_norm("v.post_ln");
+    affine("mm.0", 4 * kWidth, 4 * kWidth);
+    affine("mm.2", 4 * kWidth, m_.width);
+    return std::move(tensors_);
+  }
+
  private:
   bool hyper() const { return m_.arch == Arch::kQwen4Exp; }
   int residual() const { return hyper() ? m_.streams * m_.width : m_.width; }
   Outliers outliers(float factor, int period) const { return {m_.outliers ? factor : 1, period}; }
 
   std::string full_name(const std::string& name) const {
-    return prefix_ + name + (name == "ssm_a" || name == "ssm_dt.bias" ? "" : ".weight");
+    const bool whole = name == "ssm_a" || name.ends_with(".bias") || name.ends_with(".weight.1");
+    return prefix_ + name + (whole ? "" : ".weight");
   }
 
   void draw(const std::string& name, const std::vector<int>& shape, Recipe recipe) {
@@ -111,6 +134,16 @@ class Builder {
 
   void norm(const std::string& name, int size, float mean = 1, Outliers out = {}) {
     draw(name, {size}, {WeightType::F32, mean, 0.3F, out});
+  }
+
+  void layer_norm(const std::string& name) {
+    norm(name, kTinyTowerWidth);
+    norm(name + ".bias", kTinyTowerWidth, 0);
+  }
+
+  void affine(const std::string& name, int columns, int rows) {
+    matrix(name, columns % 32 == 0 ? m_.type : WeightType::F16, {columns, rows}, 1.5F);
+    norm(name + ".bias", rows, 0);
   }
 
   void mixer(const std::string& name, Outliers out) {
@@ -246,6 +279,8 @@ TinyTensors global_tensors(const TinyModel& model) { return Builder(model, "").g
 TinyTensors block_tensors(const TinyModel& model, int block) {
   return Builder(model, fmt::format("blk.{}.", block)).block(block);
 }
+
+TinyTensors tower_tensors(const TinyModel& model) { return Builder(model, "").tower(); }
 
 std::vector<int64_t> ngram_head_sizes(const TinyModel& model) {
   std::vector<int64_t> sizes((kTinyNgramOrder - 1) * model.heads_per_ngram);

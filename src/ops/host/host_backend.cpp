@@ -64,7 +64,7 @@ HostBackend::HostBackend(const Shape& shape, const Capacity& capacity, int threa
     : shape_(shape),
       pool_(threads),
       pass_(shape, capacity),
-      rope_(shape.attention),
+      rope_(shape.attention, shape.places),
       routing_(shape.experts),
       conv_history_(capacity.slots, shape.delta_net.layers, shape.delta_net.channels()),
       delta_state_(shape.delta_net, capacity.slots, pool_.size()),
@@ -103,7 +103,7 @@ void HostBackend::run(const Batch& batch, const Program& program) {
 void HostBackend::fit_rows_to_pass() {
   for (Rows* rows : {&residual_, &input_, &gains_, &branch_, &turns_}) rows->count = pass_.size();
   for (int row = 0; row < pass_.size(); ++row) {
-    rope_.find_turns(pass_.row(row).position, turns_[row]);
+    rope_.find_turns(pass_.span_of(row).place(pass_.row(row).position), turns_[row]);
   }
 }
 
@@ -170,7 +170,12 @@ void HostBackend::find_gates(const DeltaNetWeights& weights, Vector alpha, Vecto
 void HostBackend::embed(const Matrix& table) {
   pool_.run(pass_.size(), [&](int row, int) {
     const std::span<float> first = part(residual_[row], 0, shape_.width);
-    look_up(table, pass_.row(row).token, first);
+    const Vector seen = vector_at(pass_.row(row).position, pass_.span_of(row).images, shape_.width);
+    if (seen.empty()) {
+      look_up(table, pass_.row(row).token, first);
+    } else {
+      std::ranges::copy(seen, first.begin());
+    }
     for (int c = 1; c < shape_.streams; ++c) {
       std::ranges::copy(first, part(residual_[row], c, shape_.width).begin());
     }

@@ -70,7 +70,7 @@ class HostBackend : public Backend, protected Ops {
   Rows input_;     // x
   Rows gains_;     // g
   Rows branch_;    // y
-  Rows turns_;     // the angles of rope at the row's position
+  Rows turns_;     // the angles of rope at the row's place
 
  private:
   void embed(const Matrix& table) final;

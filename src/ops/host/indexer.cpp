@@ -25,7 +25,7 @@ size_t chosen_bytes(const Shape& shape, const Capacity& capacity) {
 
 Indexer::Indexer(const Shape& shape, const Capacity& capacity)
     : shape_(shape),
-      rope_(shape.attention),
+      rope_(shape.attention, shape.places),
       open_block_(capacity.slots, shape.attention.layers, shape.indexer.head_size),
       block_keys_(block_key_bytes(shape, capacity), Pages::Size::kSmall),
       chosen_(chosen_bytes(shape, capacity), Pages::Size::kSmall) {}
@@ -43,10 +43,10 @@ std::span<float> Indexer::block_key(int layer, const PlacedSpan& span, int block
               shape_.indexer.head_size);
 }
 
-/// head = rope(rms(head; norm), position), for each head.
-void Indexer::place(std::span<float> heads, Vector norm, int position) const {
+/// head = rope(rms(head; norm), where), for each head.
+void Indexer::place(std::span<float> heads, Vector norm, const Place& where) const {
   std::vector<float> turns(product(shape_.attention.rope_size));
-  rope_.find_turns(position, turns);
+  rope_.find_turns(where, turns);
   for (size_t first = 0; first < heads.size(); first += norm.size()) {
     const std::span<float> head = heads.subspan(first, norm.size());
     rms(head, norm, shape_.epsilon, head);
@@ -69,7 +69,7 @@ void Indexer::narrow(const IndexerWeights& weights, int layer, const Pass& pass,
       add_scaled(key, 1 / static_cast<float>(size),
                  open_block_.at(layer, pass.span_of(row), keys, t));
     }
-    place(key, weights.key_norm, end - size);
+    place(key, weights.key_norm, pass.span_of(row).place(end - size));
   });
   open_block_.save(layer, pass, keys);
 
@@ -77,7 +77,7 @@ void Indexer::narrow(const IndexerWeights& weights, int layer, const Pass& pass,
     const int position = pass.row(row).position;
     const int blocks = (position + 1) / size;
     if (blocks <= budget) return;
-    place(queries[row], weights.query_norm, position);
+    place(queries[row], weights.query_norm, pass.span_of(row).place(position));
 
     // The common factor 1 / sqrt(di) cannot change the choice.
     std::vector<float> scores(product(blocks));

@@ -39,7 +39,7 @@ class Indexer {
 
  private:
   std::span<float> block_key(int layer, const PlacedSpan& span, int block) const;
-  void place(std::span<float> heads, Vector norm, int position) const;
+  void place(std::span<float> heads, Vector norm, const Place& where) const;
 
   Shape shape_;
   Rope rope_;

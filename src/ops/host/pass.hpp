@@ -22,6 +22,7 @@ struct PlacedSpan : Span {
   std::vector<Proposal> proposals;
 
   int end() const { return start + count; }
+  Place place(int position) const { return place_of(position, images); }
   int page_of(int position) const { return pages[static_cast<size_t>(position / kPageSize)]; }
 };
 

@@ -3,19 +3,37 @@
 #include <cmath>
 
 namespace lode::host {
+namespace {
 
-Rope::Rope(const AttentionShape& shape) : adjacent_pairs_(shape.adjacent_pairs) {
+constexpr size_t kTime = 0, kRow = 1, kColumn = 2;
+
+}  // namespace
+
+Rope::Rope(const AttentionShape& shape, const PlaceShape& places)
+    : adjacent_pairs_(shape.adjacent_pairs) {
   for (int i = 0; i < shape.rope_size / 2; ++i) {
     const float exponent = static_cast<float>(2 * i) / static_cast<float>(shape.rope_size);
     frequencies_.push_back(1 / std::pow(shape.rope_base, exponent));
+    const bool by_row = i % 3 == 1 && i < 3 * places.row_pairs;
+    const bool by_column = i % 3 == 2 && i < 3 * places.column_pairs;
+    axes_.push_back(by_row ? kRow : by_column ? kColumn : kTime);
   }
 }
 
-void Rope::find_turns(int position, std::span<float> turns) const {
+Rope Rope::over_plane(int head_size, float base) {
+  Rope rope({.rope_size = head_size / 2, .rope_base = base});
+  const std::vector<float> half = rope.frequencies_;
+  rope.frequencies_.insert(rope.frequencies_.end(), half.begin(), half.end());
+  rope.axes_.assign(half.size(), kRow);
+  rope.axes_.resize(2 * half.size(), kColumn);
+  return rope;
+}
+
+void Rope::find_turns(const Place& place, std::span<float> turns) const {
   const size_t pairs = frequencies_.size();
   for (size_t i = 0; i < pairs; ++i) {
     // The models were trained with this product rounded to float32.
-    const float angle = static_cast<float>(position) * frequencies_[i];
+    const float angle = static_cast<float>(place[axes_[i]]) * frequencies_[i];
     turns[i] = std::cos(angle);
     turns[pairs + i] = std::sin(angle);
   }

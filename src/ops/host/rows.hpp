@@ -34,6 +34,18 @@ struct Rows {
   Rows split(int parts) const { return {data, count * parts, width / parts}; }
 };
 
+/// Rows with memory of their own, which starts as zeros.
+class OwnedRows : public Rows {
+ public:
+  OwnedRows(int rows, int size)
+      : Rows{nullptr, rows, size}, pages_(product(rows, size, sizeof(float))) {
+    data = pages_.as<float>().data();
+  }
+
+ private:
+  Pages pages_;
+};
+
 /// Hands out pieces of one allocation, each aligned to a cache line, until it is cleared.
 class Arena {
  public:
