@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
 """Compare `lode logits` with what transformers computed for folders that oracle.py wrote.
 
-Each device runs each fixture as a prompt, token by token, and through the draft layer. For a fixture
-with images, leave the GPU out of --devices.
+Each device runs each fixture as a prompt, token by token, and through the draft layer.
 """
 
 import argparse

@@ -52,7 +52,11 @@ def record_one(models: Path, out: Path) -> str:
     if draft:
         layout.load_tensors(draft, found, tensors)
     if draft and (images := sorted(models.glob("*.png"))):
-        seeing = Seeing(model, TowerSizes.from_keys(read_keys(models / "mmproj.gguf")), tokens.index("<|image_pad|>"))
+        seeing = Seeing(
+            model,
+            TowerSizes.from_keys(read_keys(models / "mmproj.gguf")),
+            tokens.index("<|image_pad|>"),
+        )
         for name, view in seeing.tensors().items():
             view[...] = tensors[name]
         return seeing.record(draft, images, end_of_text, out)
