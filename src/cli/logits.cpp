@@ -29,7 +29,7 @@ struct Logits {
     const Model model(settings.path(), opens_draft ? engine.mtp : Model::kNoDraft,
                       images.empty() ? Model::kNoTower : engine.mmproj);
     const auto device = open_device(engine.device, engine.threads);
-    options.images = ImageReader(model, *device, engine.max_image_tokens).add(images, ids);
+    options.images = ImageReader(model, engine.max_image_tokens).add(images, ids);
     model.check_prompt(ids, engine.max_context, options.images);
     if (options.draft && model.draft_file() == nullptr) {
       reject("--draft needs a draft layer, but {} has none: give its file to --mtp", model.name());

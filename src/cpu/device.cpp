@@ -29,7 +29,6 @@ class CpuDevice final : public Device {
 
   size_t expert_bytes(const Matrix& weights) const override { return weights.bytes(); }
 
-  bool reads_images() const override { return true; }
   std::shared_ptr<TowerOps> open_tower() override {
     return std::make_shared<CpuTower>(threads_, *level_.kernels);
   }

@@ -55,7 +55,7 @@ struct Engine::Parts {
         stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
         sampling(file_sampling(model.file().metadata())),
         device(open_device(options.device, options.threads)),
-        images(model, *device, options.max_image_tokens),
+        images(model, options.max_image_tokens),
         residence(model, *device, options,
                   tokenizer.find_added("<|im_start|>").value_or(kNoToken)) {}
 

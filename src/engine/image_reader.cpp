@@ -4,25 +4,12 @@
 
 #include "base/error.hpp"
 #include "model/model.hpp"
-#include "ops/backend.hpp"
 
 namespace lode {
 namespace {
 
 /// Of the images that are kept: 320 MiB of vectors for Flash-Next.
 constexpr int kKeptPositions = 32768;
-
-std::string find_obstacle(const Model& model, const Device& device) {
-  if (model.tower() == nullptr) {
-    return fmt::format(
-        "{} was opened without a vision tower: give its file to --mmproj, or send "
-        "only text",
-        model.name());
-  }
-  if (device.reads_images()) return "";
-  return fmt::format("Lode reads no images on {}: start it with --device cpu, or send only text",
-                     device.name());
-}
 
 template <class Work>
 auto naming(const ImageFile& file, Work work) {
@@ -35,12 +22,17 @@ auto naming(const ImageFile& file, Work work) {
 
 }  // namespace
 
-ImageReader::ImageReader(const Model& model, const Device& device, int most_positions)
-    : model_(model), most_positions_(most_positions), obstacle_(find_obstacle(model, device)) {}
+ImageReader::ImageReader(const Model& model, int most_positions)
+    : model_(model), most_positions_(most_positions) {}
+
+bool ImageReader::available() const { return model_.tower() != nullptr; }
 
 image::Size ImageReader::measure(const ImageFile& file) const {
   return naming(file, [&] {
-    if (!available()) throw InputError(obstacle_);
+    if (!available()) {
+      reject("{} was opened without a vision tower: give its file to --mmproj, or send only text",
+             model_.name());
+    }
     return model_.tower()->measure(*file.bytes, most_positions_);
   });
 }

@@ -9,7 +9,6 @@
 
 namespace lode {
 
-class Device;
 class Model;
 
 /// It keeps the latest images, so that one that comes again is neither decoded nor encoded again.
@@ -17,10 +16,10 @@ class Model;
 class ImageReader {
  public:
   /// An image becomes about `most_positions` at most. The model must outlive this.
-  ImageReader(const Model& model, const Device& device, int most_positions);
+  ImageReader(const Model& model, int most_positions);
 
   /// If not, the other functions reject any image, and say why.
-  bool available() const { return obstacle_.empty(); }
+  bool available() const;
 
   /// How many tokens `add` would lengthen a prompt by. It reads only the files' headers.
   size_t added_tokens(std::span<const ImageFile> files) const;
@@ -34,7 +33,6 @@ class ImageReader {
 
   const Model& model_;
   const int most_positions_;
-  const std::string obstacle_;
 
   std::mutex mutex_;  // held while decoding too, so that one file's pixels are in memory at a time
   std::list<std::shared_ptr<Image>> latest_;  // the newest comes first

@@ -72,6 +72,8 @@ void prepare_heads(const Pass& pass, const AttentionLayer& layer, const Attentio
                               .index_query_norm = weights.indexer.query_norm.data(),
                               .index_key_norm = weights.indexer.key_norm.data(),
                               .frequencies = pass.memory.frequencies,
+                              .places = pass.places,
+                              .axes = pass.shape.places,
                               .epsilon = pass.shape.epsilon,
                               .remembers = pass.decodes()},
                  {"attention heads",

@@ -7,9 +7,25 @@
 
 namespace lode::gpu {
 
+void BatchWriter::Attachments::reset(Driver& driver, size_t bytes) {
+  used_ = 0;
+  if (bytes <= room_) return;
+  memory_ = driver.allocate_host(2 * bytes);
+  room_ = 2 * bytes;
+}
+
+template <class T>
+const T* BatchWriter::Attachments::append(std::span<const T> values) {
+  T* start = reinterpret_cast<T*>(memory_.get() + used_);
+  std::ranges::copy(values, start);
+  used_ += values.size_bytes();
+  return start;
+}
+
 BatchWriter::BatchWriter(Driver& driver, const Shape& shape, const Capacity& capacity,
                          const Memory& memory)
     : driver_(driver),
+      width_(shape.width),
       capacity_(capacity),
       memory_(memory),
       slots_(capacity.slots),
@@ -21,6 +37,7 @@ void BatchWriter::write(const Batch& batch) {
   const BatchTables tables(arena, batch.rows(), static_cast<int>(batch.spans.size()),
                            batch.ngram_rows.bytes());
   int row = 0;
+  int place = 0;
   for (int index = 0; const Span& span : batch.spans) {
     int& window_start = slots_[span.slot].window_start;
     const int pending = span.start == 0 || window_start < 0 ? 0 : span.start - window_start;
@@ -30,12 +47,23 @@ void BatchWriter::write(const Batch& batch) {
     tables.spans[index] = {span.slot, span.start, span.count, row, pending, span.sampler};
     for (int i = 0; i < span.count; ++i, ++row) {
       const Token next = i + 1 < span.count ? batch.tokens[row + 1] : std::max(span.following, 0);
-      tables.rows[row] = {batch.tokens[row], next, span.slot, span.start + i, index, i,
-                          span.count - 1 - i};
+      tables.rows[row] = {.token = batch.tokens[row],
+                          .next = next,
+                          .slot = span.slot,
+                          .position = span.start + i,
+                          .span = index,
+                          .before = i,
+                          .after = span.count - 1 - i,
+                          .place = place + BatchTables::kMargin + i,
+                          .vector = nullptr};
+    }
+    for (int i = -BatchTables::kMargin; i < span.count + BatchTables::kMargin; ++i) {
+      std::ranges::copy(place_of(span.start + i, span.images), tables.places[place++].values);
     }
     ++index;
   }
   write_adjustments(batch, tables.adjustments);
+  write_image_vectors(batch, tables.rows);
   std::copy_n(batch.ngram_rows.data, batch.ngram_rows.bytes(), tables.ngram_rows);
 }
 
@@ -73,20 +101,24 @@ void BatchWriter::write_adjustments(const Batch& batch, AdjustmentList* lists) {
   for (const auto& [list, mask] : batch.steering) {
     bytes += std::span(list).size_bytes() + (mask ? mask->words().size_bytes() : 0);
   }
-  if (bytes > adjustment_room_) {
-    adjustments_ = driver_.allocate_host(2 * bytes);
-    adjustment_room_ = 2 * bytes;
-  }
+  adjustments_.reset(driver_, bytes);
   std::fill_n(lists, batch.rows(), AdjustmentList{});
-  uint8_t* next = adjustments_.get();
-  const auto append = [&]<class T>(std::span<const T> values) {
-    T* start = reinterpret_cast<T*>(std::exchange(next, next + values.size_bytes()));
-    std::ranges::copy(values, start);
-    return start;
-  };
   for (const auto& [list, mask] : batch.steering) {
-    *lists++ = {append(std::span(list)), static_cast<int>(list.size()),
-                mask ? append(mask->words()) : nullptr};
+    *lists++ = {adjustments_.append(std::span(list)), static_cast<int>(list.size()),
+                mask ? adjustments_.append(mask->words()) : nullptr};
+  }
+}
+
+void BatchWriter::write_image_vectors(const Batch& batch, Row* rows) {
+  const std::span all(rows, batch.rows());
+  const auto vector_of = [&](const Row& row) {
+    return vector_at(row.position, batch.spans[row.span].images, width_);
+  };
+  size_t bytes = 0;
+  for (const Row& row : all) bytes += vector_of(row).size_bytes();
+  vectors_.reset(driver_, bytes);
+  for (Row& row : all) {
+    if (const Vector vector = vector_of(row); !vector.empty()) row.vector = vectors_.append(vector);
   }
 }
 

@@ -23,17 +23,32 @@ class BatchWriter {
     std::vector<int32_t> pages;  // as the card has them
   };
 
+  /// Host memory for what only some passes have. The card reads it where it lies.
+  class Attachments {
+   public:
+    /// Drops what it holds, and makes room for `bytes`.
+    void reset(Driver& driver, size_t bytes);
+    template <class T>
+    const T* append(std::span<const T> values);
+
+   private:
+    Allocation memory_;
+    size_t room_ = 0;
+    size_t used_ = 0;
+  };
+
   void check(const Batch& batch) const;
   void update_pages(const Span& span);
   void write_adjustments(const Batch& batch, AdjustmentList* lists);
+  void write_image_vectors(const Batch& batch, Row* rows);
 
   Driver& driver_;
+  int width_;
   Capacity capacity_;
   const Memory& memory_;
   std::vector<Slot> slots_;
   Allocation tables_;
-  Allocation adjustments_;
-  size_t adjustment_room_ = 0;
+  Attachments adjustments_, vectors_;
 };
 
 }  // namespace lode::gpu

@@ -29,9 +29,15 @@ struct AttentionCache {
 
 /// Where the parts of a Batch lie, in host memory and again on the card.
 struct BatchTables {
+  /// A span's places begin this far before its rows, for the indexer's open block, and go on this
+  /// far after them, for its drafts.
+  static constexpr int kMargin = kHistory / 2;
+  static_assert(kMargin >= kMaxWindow);
+
   BatchTables(Arena& arena, int row_count, int span_count, size_t ngram_bytes)
       : rows(arena.take<Row>(row_count)),
         spans(arena.take<SpanEntry>(span_count)),
+        places(arena.take<Ints4>(row_count + 2 * kMargin * span_count)),
         adjustments(arena.take<AdjustmentList>(row_count)),
         ngram_rows(arena.take<std::byte>(ngram_bytes)) {}
 
@@ -40,6 +46,7 @@ struct BatchTables {
 
   Row* rows;
   SpanEntry* spans;
+  Ints4* places;  // the Place of each position
   AdjustmentList* adjustments;
   std::byte* ngram_rows;
 };

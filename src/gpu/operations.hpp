@@ -31,6 +31,7 @@ struct Pass : Load {
   RowValues values;
   int positions;                        // no row's position reaches this
   const HandOver* hand_over = nullptr;  // if the card holds only some of the routed experts
+  const Ints4* places = nullptr;
 
   Arena scratch() const { return Arena(memory.scratch); }
   Deposit deposit() const {

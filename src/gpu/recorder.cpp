@@ -16,6 +16,7 @@ Recorder::Recorder(const Pass& pass, const Batch& batch, const uint8_t* host_tab
   const BatchTables tables(arena, pass.rows, pass.spans, batch.ngram_rows.bytes());
   pass_.values.rows = tables.rows;
   pass_.span_table = tables.spans;
+  pass_.places = tables.places;
   adjustments_ = tables.adjustments;
   ngram_rows_.data = tables.ngram_rows;
 

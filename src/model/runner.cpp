@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "cpu/device.hpp"
 #include "memory/expert_tiers.hpp"
 
 namespace lode {
@@ -10,6 +11,7 @@ namespace lode {
 Runner::Runner(const Model& model, Device& device, const Demand& demand)
     : model_(model),
       device_(device),
+      threads_(demand.offload.threads),
       plan_(model.plan(device, demand)),
       backend_(device.open(model.shape(), plan_.capacity)),
       weights_(model.load(*backend_, plan_)),
@@ -52,6 +54,7 @@ bool Runner::encode_step(const Rows& rows) {
         placed.start < sequence.position + rows.count && sequence.position < placed.end();
     if (!read || !placed.image->vectors.empty()) continue;
     if (!tower_) tower_ = device_.open_tower();
+    if (!tower_) tower_ = cpu::open_cpu(threads_)->open_tower();
     model_.tower()->advance(*placed.image, *tower_);
     return true;
   }

@@ -75,6 +75,7 @@ class Runner {
 
   const Model& model_;
   Device& device_;
+  int threads_;  // of the CPU, for what the device leaves to it
   Plan plan_;
   std::unique_ptr<ExpertTiers> experts_;  // null unless the plan offloads; outlives the backend
   std::unique_ptr<Backend> backend_;

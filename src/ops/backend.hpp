@@ -162,9 +162,7 @@ class Device {
   /// those of `allocate_host`. Null if the system refuses.
   virtual std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) { return nullptr; }
 
-  /// Whether it has a vision tower's arithmetic, and its backends heed Span::images.
-  virtual bool reads_images() const { return false; }
-  /// Null unless it reads images.
+  /// Null if it leaves a vision tower's arithmetic to the CPU.
   virtual std::shared_ptr<TowerOps> open_tower() { return nullptr; }
 
   virtual std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) = 0;

@@ -270,7 +270,6 @@ class ReferenceDevice final : public Device {
   /// Matrices stay in the mapped file, whose pages the system may drop and read again.
   size_t weight_bytes(const Matrix& /*weights*/, Use /*use*/) const override { return 0; }
 
-  bool reads_images() const override { return true; }
   std::shared_ptr<TowerOps> open_tower() override { return open_reference_tower(threads_); }
 
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {

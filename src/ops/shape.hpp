@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 
+#include "base/portable.hpp"
+
 namespace lode {
 
 struct AttentionShape {
@@ -18,11 +20,18 @@ struct AttentionShape {
   bool gated = false;           // each head's query is followed by d values of output gate
 };
 
-/// Which of a Place's axes each pair turns by. Pair i takes the row if i mod 3 = 1 and i < 3 sh,
-/// the column if i mod 3 = 2 and i < 3 sw, and otherwise the time.
+/// The indices of a Place.
+enum Axis : uint8_t { kTime, kRow, kColumn };
+
+/// Which axis each of rope's pairs turns by.
 struct PlaceShape {
   int row_pairs = 0;     // sh
   int column_pairs = 0;  // sw
+
+  LODE_SHARED Axis of_pair(int i) const {
+    if (i % 3 == 1 && i < 3 * row_pairs) return kRow;
+    return i % 3 == 2 && i < 3 * column_pairs ? kColumn : kTime;
+  }
 };
 
 struct IndexerShape {

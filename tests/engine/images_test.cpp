@@ -29,7 +29,6 @@ class Images : public OnDevice {
   void SetUp() override {
     OnDevice::SetUp();
     if (IsSkipped()) return;
-    if (!device->reads_images()) GTEST_SKIP() << device->name() << " reads no images";
     path = image_fixture().write(folder.path());
     for (const std::string& image : image_fixture().images) files.push_back(file_of(image));
   }
@@ -38,7 +37,7 @@ class Images : public OnDevice {
   std::vector<float> logits(Device& on, int pass_rows, LogitOptions options = {}) const {
     const Model model(path, "", "");
     std::vector<Token> tokens = oracle.tokens;
-    options.images = ImageReader(model, on, kMostPositions).add(files, tokens);
+    options.images = ImageReader(model, kMostPositions).add(files, tokens);
     Runner runner(model, on, logit_demand(tokens.size(), pass_rows));
     return all_logits(runner, tokens, options);
   }

@@ -18,6 +18,7 @@ struct ModelCase {
   TinyModel model;
   int prompt;        // tokens
   double tolerance;  // of a stage, relative to its RMS
+  bool has_images = false;
 };
 
 std::vector<ModelCase> model_cases() {
@@ -29,6 +30,9 @@ std::vector<ModelCase> model_cases() {
        {"qwen4exp", "qwen4exp_odd", "qwen4exp_merged", "qwen4exp_outliers", "qwen35moe_odd",
         "qwen35moe_outliers", "qwen35_odd", "llama_odd", "llama_outliers"}) {
     cases.push_back({name, test::fixture(name).model, 70, kHalf});
+  }
+  for (const std::string name : {"qwen4exp", "qwen35"}) {
+    cases.push_back({name + "_images", test::fixture(name).model, 70, kHalf, true});
   }
   const auto add = [&](const char* name, Arch arch, int prompt, double tolerance, auto&& change) {
     TinyModel model = TinyModel::of(arch);
@@ -74,6 +78,19 @@ std::vector<ModelCase> model_cases() {
   return cases;
 }
 
+/// Random vectors stand for the tower's. The images cross the ends of passes, and blocks of the
+/// indexer begin in them and end in text.
+std::vector<PlacedImage> images_around(int prompt, int width) {
+  std::vector<PlacedImage> images;
+  test::Random random(5);
+  for (const auto& [start, grid] : {std::pair<int, image::Size>{5, {7, 3}}, {prompt - 4, {2, 5}}}) {
+    const auto image = std::make_shared<Image>(Image{"", grid, {}});
+    image->vectors = random.normals(grid.area() * width);
+    images.push_back({start, image});
+  }
+  return images;
+}
+
 class Models : public OnCard<ModelCase> {
  protected:
   test::TempFolder folder;
@@ -88,8 +105,10 @@ TEST_P(Models, AgreeWithTheReferenceAtEveryStage) {
   const Demand demand = {.context = static_cast<int>(tokens.size()), .rows = own_case().prompt};
   Runner tested(model, *device, demand);
   Runner reference(model, *reference_device, demand);
-  tested.restart(0, tokens);
-  reference.restart(0, tokens);
+  std::vector<PlacedImage> images;
+  if (own_case().has_images) images = images_around(own_case().prompt, model.shape().width);
+  tested.restart(0, tokens, images);
+  reference.restart(0, tokens, images);
 
   const std::pair<Path, int> passes[] = {{Path::kPrompt, own_case().prompt},
                                          {Path::kDecode, 1},

@@ -109,7 +109,8 @@ TEST_P(EveryType, IsLookedUpExactly) {
   Arena arena(room.get());
   Row* row = arena.take<Row>(1);
   auto* out = arena.take<float>(kColumns);
-  const Row last = {.token = kRows - 1};
+  Row last = {};
+  last.token = kRows - 1;
   driver->upload(row, &last, sizeof last);
   Queue queue;
   queue.add(Embed{{}, store.table(store.adopt(table.matrix(), Use::kTied)), row, out, 1},

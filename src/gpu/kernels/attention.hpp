@@ -65,6 +65,8 @@ struct PrepareHeads {
   const float* index_query_norm;
   const float* index_key_norm;
   const float* frequencies;  // [r / 2]
+  const Ints4* places;       // BatchTables::places
+  PlaceShape axes;
   float epsilon;
   bool remembers;  // stores `raw_keys`, which is safe only for spans shorter than their ring
 };

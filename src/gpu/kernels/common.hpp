@@ -52,7 +52,9 @@ struct alignas(16) Row {
   Token next;  // see Ops::join
   int slot, position;
   int span;
-  int before, after;  // rows of the same span
+  int before, after;    // rows of the same span
+  int place;            // in BatchTables::places
+  const float* vector;  // of an image, in host memory, or null for text
 };
 
 struct alignas(16) SpanEntry {

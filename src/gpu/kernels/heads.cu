@@ -34,12 +34,16 @@ class Head {
     for_each([&](float& value, int, int i) { value = value * factor * weights.values_[i]; });
   }
 
-  LODE_DEVICE void turn(const PrepareHeads& args, int position) {
+  LODE_DEVICE void turn(const PrepareHeads& args, const Ints4& place) {
     float* head = shared_as<float[PrepareHeads::kWarps][PrepareHeads::kMaxHead]>()[warp()];
     for_each([&](float value, int index, int) { head[index] = value; });
     sync_warp();
     const int pairs = args.layer.shape.rope_size / 2;
     for (int i = lane(); i < pairs; i += kLanes) {
+      const Axis axis = args.axes.of_pair(i);
+      const int position = axis == kTime  ? place[kTime]
+                           : axis == kRow ? place[kRow]
+                                          : place[kColumn];
       // The models were trained with the angle rounded to float32.
       const double turns = static_cast<float>(position) * args.frequencies[i] * 0.15915494309189535;
       float sine = 0;
@@ -115,6 +119,10 @@ LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
   const int index = block().y;
   const Row row = fresh(layer.rows + index);
   const int cell = layer.cell(row.slot, row.position);
+  const int block_size = layer.indexer.block_size;
+  // A block's key stands at the place of its first position.
+  const Ints4 place =
+      fresh(args.places + row.place - (role == Role::kIndexKey ? block_size - 1 : 0));
   const int size = role < Role::kIndexQuery ? layer.shape.head_size : kIndexHead;
   const float* norm = role == Role::kQuery        ? args.query_norm
                       : role == Role::kKey        ? args.key_norm
@@ -135,23 +143,21 @@ LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
     return head.store_to(layer.values + layer.entry(cell, task.head) * size);
   }
 
-  int position = row.position;
   if (role == Role::kIndexKey) {
+    const int position = row.position;
     const auto kept = [&](int at) {
       return element(layer.raw_keys, row.slot * kHistory + at % kHistory, size);
     };
     if (args.remembers) head.for_each([&](float value, int i, int) { kept(position)[i] = value; });
-    const int block_size = layer.indexer.block_size;
     if ((position + 1) % block_size != 0) return;
 #pragma unroll 3
     for (int back = 1; back < block_size; ++back) {
       head.add(back <= row.before ? source - back * layer.stride : kept(position - back));
     }
     head.scale(1 / static_cast<float>(block_size));
-    position -= block_size - 1;
   }
   if (norm != nullptr) head.normalise(weights, args.epsilon);
-  head.turn(args, position);
+  head.turn(args, place);
 
   head.store_to(role == Role::kQuery
                     ? element(layer.queries, index * layer.shape.query_heads + task.head, size)

@@ -43,7 +43,9 @@ LODE_KERNEL(Embed, 256, 1) {
   const int width = args.table.groups * kGroup;
   const int row = block().y;
   if (own_column() >= width) return;
-  const float value = weight_at(args.table, args.rows[row].token, own_column());
+  const float* vector = args.rows[row].vector;
+  const float value = vector != nullptr ? vector[own_column()]
+                                        : weight_at(args.table, args.rows[row].token, own_column());
   for (int c = 0; c < args.streams; ++c)
     *element(args.residual, row * args.streams + c, width, own_column()) = value;
 }

@@ -214,6 +214,7 @@ LODE_KERNEL(Pick, Pick::kThreads, 1) {
     args.proposals[index * kMaxWindow] = {token, share};
     row.before = row.after = 0;
     ++row.position;
+    ++row.place;
   } else {
     args.picks[index] = token;
   }

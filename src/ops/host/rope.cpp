@@ -3,20 +3,13 @@
 #include <cmath>
 
 namespace lode::host {
-namespace {
-
-constexpr size_t kTime = 0, kRow = 1, kColumn = 2;
-
-}  // namespace
 
 Rope::Rope(const AttentionShape& shape, const PlaceShape& places)
     : adjacent_pairs_(shape.adjacent_pairs) {
   for (int i = 0; i < shape.rope_size / 2; ++i) {
     const float exponent = static_cast<float>(2 * i) / static_cast<float>(shape.rope_size);
     frequencies_.push_back(1 / std::pow(shape.rope_base, exponent));
-    const bool by_row = i % 3 == 1 && i < 3 * places.row_pairs;
-    const bool by_column = i % 3 == 2 && i < 3 * places.column_pairs;
-    axes_.push_back(by_row ? kRow : by_column ? kColumn : kTime);
+    axes_.push_back(places.of_pair(i));
   }
 }
 

@@ -27,7 +27,7 @@ class Rope {
 
  private:
   std::vector<float> frequencies_;
-  std::vector<size_t> axes_;  // of a Place, for each pair
+  std::vector<Axis> axes_;  // of each pair
   bool adjacent_pairs_;
 };
 
