@@ -118,7 +118,7 @@ void BatchWriter::write_image_vectors(const Batch& batch, Row* rows) {
   for (const Row& row : all) bytes += vector_of(row).size_bytes();
   vectors_.reset(driver_, bytes);
   for (Row& row : all) {
-    if (const Vector vector = vector_of(row); !vector.empty()) row.vector = vectors_.append(vector);
+    if (const auto vector = vector_of(row); !vector.empty()) row.vector = vectors_.append(vector);
   }
 }
 
