@@ -1,6 +1,7 @@
 // The live view of the server.
 import {get} from './api.js';
 import {$, element, notify} from './dom.js';
+import {drawExperts} from './experts.js';
 import * as format from './format.js';
 
 const POLL_MS = 1000;
@@ -28,7 +29,6 @@ function recordSpeed(now) {
   } else {
     speeds = [];  // The server has restarted, or nobody was watching.
   }
-  previous = now;
 }
 
 /** `value` is falsy while there is nothing to measure. */
@@ -81,14 +81,21 @@ function memoryBar(title, note, whole, parts) {
 
 function drawMemory({device, loaded, memory}) {
   const planned = memory.weight_bytes + memory.working_bytes;
-  const limit = memory.cache_limit_bytes;
+  const onDevice = [
+    ['Weights', memory.weight_bytes - memory.expert_vram_bytes],
+    ['Context and work', memory.working_bytes],
+  ];
+  const offloads = memory.expert_vram_bytes > 0;
+  if (offloads) onDevice.unshift(['Experts', memory.expert_vram_bytes]);
+  const inRam = offloads ?
+      [['Experts', memory.expert_ram_bytes], ['Conversations', memory.cache_bytes]] :
+      [['RAM', memory.cache_bytes]];
+  const limit = memory.expert_ram_bytes + memory.cache_limit_bytes;
   $('#memory').replaceChildren(
+      memoryBar(device, loaded ? `up to ${format.bytes(planned)}` : 'unloaded', planned, onDevice),
       memoryBar(
-          device, loaded ? `up to ${format.bytes(planned)}` : 'unloaded', planned,
-          [['Weights', memory.weight_bytes], ['Context and work', memory.working_bytes]]),
-      memoryBar(
-          'Conversation cache', limit > 0 ? `up to ${format.bytes(limit)}` : 'off', limit,
-          [['RAM', memory.cache_bytes]]));
+          offloads ? 'RAM' : 'Conversation cache',
+          limit > 0 ? `up to ${format.bytes(limit)}` : 'off', limit, inRam));
 }
 
 function drawTable(selector, rows) {
@@ -111,6 +118,7 @@ function conversationRow({tokens, in_ram: inRam, on_disk: onDisk}) {
 
 function draw(now) {
   recordSpeed(now);
+  drawExperts(now.experts, previous?.experts);
   drawFigures(now);
   drawChart(now.uptime_seconds);
   drawMemory(now);
@@ -118,6 +126,7 @@ function draw(now) {
   drawTable('#cached', now.conversations.map(conversationRow));
   const served = format.count(now.ended.requests, 'request');
   $('#uptime').textContent = `Up for ${format.duration(now.uptime_seconds)} · ${served} ended`;
+  previous = now;
 }
 
 let polling = false;

@@ -43,10 +43,35 @@ std::string describe_speed(const Json& before, const Json& now) {
 
 std::string describe_memory(const Json& state) {
   const auto bytes = [&](const char* key) { return format_bytes(state.at("memory").at(key)); };
+  const bool offloads = state.at("memory").at("expert_ram_bytes") != 0;
   return fmt::format(
-      "Memory    {} of weights, {} to work in\nCache     {} conversations, {} of {}\n",
-      bytes("weight_bytes"), bytes("working_bytes"), state.at("conversations").size(),
-      bytes("cache_bytes"), bytes("cache_limit_bytes"));
+      "Memory    {} of weights, {} to work in{}\nCache     {} conversations, {} of {}\n",
+      bytes("weight_bytes"), bytes("working_bytes"),
+      offloads ? fmt::format("; {} of RAM for experts", bytes("expert_ram_bytes")) : "",
+      state.at("conversations").size(), bytes("cache_bytes"), bytes("cache_limit_bytes"));
+}
+
+std::string describe_traffic(const Json& traffic) {
+  if (traffic.is_null() || traffic.at("rounds") == 0) return "";
+  const auto count = [&](const char* key) { return traffic.at(key).get<double>(); };
+  const auto each_round = [&](const char* key) {
+    return format_bytes(static_cast<uint64_t>(count(key) / count("rounds")));
+  };
+  return fmt::format(
+      "Hit rate  {:.0f}% of the chosen experts were in VRAM\n"
+      "Misses    {} fetched and {} on the CPU in a round, {} from disk\n",
+      100 * ratio(count("hits"), count("hits") + count("misses")), each_round("link_bytes"),
+      each_round("cpu_bytes"), each_round("disk_bytes"));
+}
+
+std::string describe_experts(const Json& experts) {
+  if (experts.is_null()) return "";
+  const auto count = [&](const char* tier) { return experts.at(tier).at("experts").get<double>(); };
+  const double all = count("vram") + count("ram") + count("disk");
+  const auto percent = [&](const char* tier) { return 100 * ratio(count(tier), all); };
+  return fmt::format("Experts   {:.0f}% in VRAM, {:.0f}% in RAM, {:.0f}% on disk\n{}",
+                     percent("vram"), percent("ram"), percent("disk"),
+                     describe_traffic(experts.at("traffic")));
 }
 
 std::string describe_requests(const Json& requests) {
@@ -65,10 +90,11 @@ std::string describe_requests(const Json& requests) {
 }
 
 std::string describe(const Remote& server, const Json& before, const Json& now) try {
-  return printable(fmt::format(
-      "Lode at {} on {}{}\n\n{}{}\n{}", server.url(), now.at("device").get<std::string>(),
-      now.at("loaded") == true ? "" : ", unloaded", describe_speed(before, now),
-      describe_memory(now), describe_requests(now.at("requests"))));
+  return printable(
+      fmt::format("Lode at {} on {}{}\n\n{}{}{}\n{}", server.url(),
+                  now.at("device").get<std::string>(), now.at("loaded") == true ? "" : ", unloaded",
+                  describe_speed(before, now), describe_memory(now),
+                  describe_experts(now.at("experts")), describe_requests(now.at("requests"))));
 } catch (const Json::exception&) {
   fail("the server at {} is not Lode: give --port", server.url());
 }

@@ -87,6 +87,8 @@ bool Engine::loaded() const { return parts_->residence.loaded(); }
 
 Usage Engine::usage() const { return parts_->residence.usage(); }
 
+ExpertMap Engine::expert_map() const { return parts_->residence.expert_map(); }
+
 void Engine::check(const Request& request) const {
   check_request(request, model(), context_size());
 }

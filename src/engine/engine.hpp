@@ -16,6 +16,7 @@ class Device;
 class ImageReader;
 class Model;
 class Tokenizer;
+struct ExpertMap;
 struct Profile;
 struct Usage;
 
@@ -34,6 +35,8 @@ class Engine {
   bool unload(std::chrono::duration<double> patience = {}, const std::stop_token& cancel = {});
   bool loaded() const;
   Usage usage() const;
+  /// Empty while the model is unloaded.
+  ExpertMap expert_map() const;
 
   /// Throws the InputError that `generate` would, so that a caller can refuse before it replies.
   void check(const Request& request) const;

@@ -54,6 +54,11 @@ Usage Residence::usage() const {
   return usage;
 }
 
+ExpertMap Residence::expert_map() const {
+  const std::scoped_lock lock(watch_mutex_);
+  return watched_runner_ != nullptr ? watched_runner_->expert_map() : ExpertMap{};
+}
+
 Residence::Use Residence::use() {
   const std::scoped_lock lock(mutex_);
   if (!scheduler_) load();

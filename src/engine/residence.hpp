@@ -19,8 +19,9 @@ class Residence {
   /// With the context, the slots and the pages that the plan chose.
   const Demand& demand() const { return demand_; }
   bool loaded() const;
-  /// Does not wait for a model that is being loaded.
+  // These do not wait for a model that is being loaded.
   Usage usage() const;
+  ExpertMap expert_map() const;
 
   /// Loads the model if need be.
   Use use();

@@ -34,6 +34,8 @@ class ExpertFiles {
   void read(std::span<const Read> reads);
   /// Where `read` puts an expert's matrices, from the start of its slot.
   std::array<size_t, 3> offsets(ExpertId expert) const;
+  /// Whether `read` goes past the system's cache.
+  bool is_direct(ExpertId expert) const { return layers_[expert / experts_][0].direct != nullptr; }
 
  private:
   /// A stack, and the room of each of its matrices in a slot.

@@ -32,6 +32,9 @@ class ExpertStore {
   void revalue(ExpertId expert) {
     if (!plan_.holds_all) cache_.revalue(expert);
   }
+  // Any thread may call these two.
+  bool holds(ExpertId expert) const { return cache_.holds(expert); }
+  bool reads_directly(ExpertId expert) const { return files_.is_direct(expert); }
   /// That `bring` has read.
   uint64_t disk_bytes() const { return disk_bytes_; }
 

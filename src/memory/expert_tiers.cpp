@@ -231,4 +231,12 @@ ExpertTraffic ExpertTiers::traffic() const {
   return traffic_;
 }
 
+ExpertMap ExpertTiers::map() const {
+  return ExpertMap::of(source_.layers, [this](ExpertId expert) {
+    if (card_.holds(expert)) return Tier::kVram;
+    if (store_.holds(expert)) return Tier::kRam;
+    return store_.reads_directly(expert) ? Tier::kDisk : tier_in_file(source_.layers, expert);
+  });
+}
+
 }  // namespace lode

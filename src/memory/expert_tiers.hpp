@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "cpu/experts.hpp"
+#include "memory/expert_map.hpp"
 #include "memory/expert_store.hpp"
 #include "memory/expert_traffic.hpp"
 #include "memory/miss_sharing.hpp"
@@ -26,8 +27,10 @@ class ExpertTiers final : public ExpertSupply {
   void observe_link(size_t bytes, double seconds) override;
   void forget() override { card_.clear(); }
 
-  /// Any thread may call it.
+  // Any thread may call these.
   ExpertTraffic traffic() const;
+  /// It takes no lock, so during a pass its parts may be of different moments.
+  ExpertMap map() const;
 
  private:
   double worth_in_ram(ExpertId expert) const;

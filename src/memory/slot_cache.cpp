@@ -18,7 +18,8 @@ SlotCache::SlotCache(std::vector<size_t> sizes, int experts, size_t bytes, Worth
       bytes_(bytes),
       worth_(std::move(worth)),
       pools_(sizes_.size()),
-      homes_(sizes_.size() * experts) {
+      homes_(sizes_.size() * experts),
+      held_(homes_.size()) {
   pool_of_layer_.reserve(sizes_.size());
   for (const size_t size : sizes_) {
     pool_of_layer_.push_back(static_cast<int>(std::ranges::find(sizes_, size) - sizes_.begin()));
@@ -133,16 +134,22 @@ size_t SlotCache::count_absent(std::span<const ExpertId> experts) const {
 
 void SlotCache::assign(int slot, ExpertId expert) {
   Slot& place = slots_[slot];
-  if (place.expert != kEmpty) homes_[place.expert].offset = kAbsent;
+  if (place.expert != kEmpty) {
+    homes_[place.expert].offset = kAbsent;
+    held_[place.expert].store(false, std::memory_order_relaxed);
+  }
   place.expert = expert;
   pools_[place.pool].worths.set(place.rank, expert == kEmpty ? -kInfinity : worth_(expert));
   if (expert == kEmpty) return;
   homes_[expert].offset = place.offset;
   homes_[expert].slot = slot;
+  held_[expert].store(true, std::memory_order_relaxed);
 }
 
 void SlotCache::revalue(ExpertId expert) {
-  if (find(expert) != kAbsent) assign(homes_[expert].slot, expert);
+  if (find(expert) == kAbsent) return;
+  const Slot& place = slots_[homes_[expert].slot];
+  pools_[place.pool].worths.set(place.rank, worth_(expert));
 }
 
 void SlotCache::drop(ExpertId expert) {

@@ -1,6 +1,7 @@
 // Which experts an arena of VRAM or RAM holds, and where. It moves no bytes.
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "memory/expert_ranking.hpp"
@@ -34,6 +35,8 @@ class SlotCache {
   void fill();
   /// The expert's offset, or kAbsent.
   size_t find(ExpertId expert) const { return homes_[expert].offset; }
+  /// Unlike the rest, any thread may call this at any time.
+  bool holds(ExpertId expert) const { return held_[expert].load(std::memory_order_relaxed); }
 
   /// Finds room for distinct experts of one layer, all at once. Those that are absent get slots in
   /// the order given. The ones left over pass through the start of the arena, whose slots are
@@ -89,6 +92,7 @@ class SlotCache {
   std::vector<Pool> pools_;
   std::vector<int> pool_of_layer_;
   std::vector<Home> homes_;
+  std::vector<std::atomic<bool>> held_;  // apart, so that a watcher disturbs few cache lines
   uint64_t turn_ = 0;
   std::vector<Spot> spots_;
   std::vector<ExpertId> shielded_;  // in use, and so set to infinity in their pool

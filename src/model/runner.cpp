@@ -13,6 +13,7 @@ Runner::Runner(const Model& model, Device& device, const Demand& demand)
       device_(device),
       threads_(demand.offload.threads),
       plan_(model.plan(device, demand)),
+      expert_layers_(model.experts().layers),
       backend_(device.open(model.shape(), plan_.capacity)),
       weights_(model.load(*backend_, plan_)),
       pages_(plan_.capacity.pages),
@@ -29,6 +30,13 @@ Runner::~Runner() = default;
 
 ExpertTraffic Runner::expert_traffic() const {
   return experts_ ? experts_->traffic() : ExpertTraffic{};
+}
+
+ExpertMap Runner::expert_map() const {
+  if (experts_) return experts_->map();
+  return ExpertMap::of(expert_layers_, [this](ExpertId expert) {
+    return device_.offloads() ? Tier::kVram : tier_in_file(expert_layers_, expert);
+  });
 }
 
 Sequence& Runner::restart(int slot, std::span<const Token> tokens,

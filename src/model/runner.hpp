@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "memory/expert_map.hpp"
 #include "memory/expert_traffic.hpp"
 #include "memory/ngram_table.hpp"
 #include "memory/page_pool.hpp"
@@ -44,8 +45,10 @@ class Runner {
   const Plan& plan() const { return plan_; }
   const Weights& weights() const { return weights_; }
   Backend& backend() { return *backend_; }
-  /// All 0 unless the plan offloads. Any thread may call it.
+  // Any thread may call these two.
+  /// All 0 unless the plan offloads.
   ExpertTraffic expert_traffic() const;
+  ExpertMap expert_map() const;
 
   Sequence& sequence(int slot) { return sequences_[slot]; }
   /// Gives a slot a new sequence, of which nothing has been read.
@@ -77,7 +80,8 @@ class Runner {
   Device& device_;
   int threads_;  // of the CPU, for what the device leaves to it
   Plan plan_;
-  std::unique_ptr<ExpertTiers> experts_;  // null unless the plan offloads; outlives the backend
+  std::vector<ExpertStacks> expert_layers_;  // in their files
+  std::unique_ptr<ExpertTiers> experts_;     // null unless the plan offloads; outlives the backend
   std::unique_ptr<Backend> backend_;
   Weights weights_;
   PagePool pages_;

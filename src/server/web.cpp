@@ -4,6 +4,7 @@
 
 #include "engine/engine.hpp"
 #include "engine/usage.hpp"
+#include "memory/expert_map.hpp"
 #include "ops/backend.hpp"
 #include "server/errors.hpp"
 #include "server/routes.hpp"
@@ -45,6 +46,40 @@ Json describe_conversations(const CacheUsage& cache) {
   return conversations;
 }
 
+/// A hexadecimal digit for every two experts: four times the first's tier, plus the second's.
+std::string tier_digits(std::span<const Tier> tiers) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string digits;
+  for (size_t i = 0; i < tiers.size(); i += 2) {
+    const size_t second = i + 1 < tiers.size() ? static_cast<size_t>(tiers[i + 1]) : 0;
+    digits += kDigits[4 * static_cast<size_t>(tiers[i]) + second];
+  }
+  return digits;
+}
+
+Json describe_traffic(const ExpertTraffic& traffic) {
+  return {{"rounds", traffic.passes},       {"hits", traffic.hits},
+          {"misses", traffic.misses},       {"link_bytes", traffic.link_bytes},
+          {"cpu_bytes", traffic.cpu_bytes}, {"disk_bytes", traffic.disk_bytes}};
+}
+
+Json describe_experts(const ExpertMap& map, const Usage& usage) {
+  if (map.tiers.empty()) return nullptr;
+  Json layers = Json::array();
+  for (size_t first = 0; first < map.tiers.size(); first += map.per_layer) {
+    layers.push_back(tier_digits(std::span(map.tiers).subspan(first, map.per_layer)));
+  }
+  const auto total = [&](Tier tier) {
+    return Json{{"experts", map.in(tier).experts}, {"bytes", map.in(tier).file_bytes}};
+  };
+  return {{"vram", total(Tier::kVram)},
+          {"ram", total(Tier::kRam)},
+          {"disk", total(Tier::kDisk)},
+          {"traffic", usage.expert_vram_bytes > 0 ? describe_traffic(usage.experts) : Json()},
+          {"per_layer", map.per_layer},
+          {"layers", layers}};
+}
+
 }  // namespace
 
 Headers page_headers(std::string_view path) {
@@ -84,8 +119,11 @@ void get_monitor(const Exchange& exchange) {
                  {"memory",
                   {{"weight_bytes", usage.weight_bytes},
                    {"working_bytes", usage.working_bytes},
+                   {"expert_vram_bytes", usage.expert_vram_bytes},
+                   {"expert_ram_bytes", usage.expert_ram_bytes},
                    {"cache_bytes", usage.cache.ram_bytes},
                    {"cache_limit_bytes", usage.cache.ram_limit}}},
+                 {"experts", describe_experts(engine.expert_map(), usage)},
                  {"conversations", describe_conversations(usage.cache)}});
 }
 

@@ -57,6 +57,8 @@ class Offloading : public OnCard<ExpertCase> {
   std::vector<uint32_t> resident_bits() {
     Runner runner(*model, *device, demand({}));
     EXPECT_FALSE(runner.plan().offloads());
+    EXPECT_THAT(runner.expert_map().tiers, testing::Each(Tier::kVram));
+    EXPECT_GT(runner.expert_map().in(Tier::kVram).experts, 0);
     return logit_bits(runner);
   }
 

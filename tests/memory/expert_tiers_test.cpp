@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/disk.hpp"
 #include "memory/fake_card.hpp"
 #include "memory/routing_trace.hpp"
 #include "support/errors.hpp"
@@ -137,6 +138,19 @@ class Machine {
       }
     }
     if (path == Path::kDecode) check_computed(layer, choices, placement.slots);
+  }
+
+  /// Checks what the map says of an expert by asking for it.
+  void check_tier(int layer, int expert) {
+    const Tier tier = tiers.map().tiers.at(layer * kExperts + expert);
+    const ExpertTraffic before = tiers.traffic();
+    use(layer, Path::kDecode, std::vector<int32_t>(kUsed, expert));
+    const ExpertTraffic traffic = tiers.traffic().since(before);
+    EXPECT_EQ(traffic.hits == 1, tier == Tier::kVram);
+    if (tier == Tier::kDisk) EXPECT_GT(traffic.disk_bytes, 0);
+    if (tier == Tier::kRam && traffic.disk_bytes > 0) {
+      EXPECT_EQ(DirectFile::open(*experts_.source.files.front()), nullptr);
+    }
   }
 
   /// As after a pass that failed.
@@ -296,6 +310,46 @@ TEST_F(Tiers, ReadTheDiskOnlyForWhatRamLacks) {
   EXPECT_EQ(disk_bytes(std::nullopt), 0);
   EXPECT_GT(disk_bytes(2 << 20), 0);
   EXPECT_GT(disk_bytes(0), disk_bytes(2 << 20));
+}
+
+TEST_F(Tiers, MapWhereTheNextUseWillFindAnExpert) {
+  Machine machine(
+      experts, {.cache_experts = kAll / 3, .ram_bytes = 1 << 20, .pcie_share = 0.5F, .threads = 1});
+  Random random(2);
+  for (int i = 0; i < 200; ++i) {
+    if (i % 20 == 0) machine.converse(3);
+    machine.check_tier(random.below(kLayers), random.below(kExperts));
+  }
+
+  const ExpertMap map = machine.tiers.map();
+  for (const Tier tier : {Tier::kVram, Tier::kRam, Tier::kDisk}) {
+    EXPECT_EQ(map.in(tier).experts, std::ranges::count(map.tiers, tier));
+  }
+  EXPECT_GT(map.in(Tier::kVram).experts, 0);
+  EXPECT_GT(map.in(Tier::kRam).experts, 0);
+  machine.lose_slots();
+  EXPECT_EQ(machine.tiers.map().in(Tier::kVram).file_bytes, 0);
+}
+
+TEST(ExpertMap, ShowsInRamWhatTheSystemHasCachedOfAFile) {
+  // The file is a hole, of which the system caches only what is written.
+  constexpr size_t kStride = size_t{16} << 20;
+  const TempFolder folder;
+  const RandomAccessFile writer(folder / "experts");
+  writer.resize(4 * kStride);
+  const MappedFile file(writer.path());
+  std::vector<ExpertStacks> layers(2);
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    layers[layer].fill({{&file.bytes()[2 * layer * kStride], F32, 64, 64}, 2, kStride});
+  }
+  const size_t bytes = layers[0][0].first.bytes();
+  writer.write(2 * kStride, std::vector(bytes, std::byte{1}));
+
+  const ExpertMap map =
+      ExpertMap::of(layers, [&](ExpertId expert) { return tier_in_file(layers, expert); });
+  EXPECT_THAT(map.tiers, testing::ElementsAre(Tier::kDisk, Tier::kDisk, Tier::kRam, Tier::kDisk));
+  EXPECT_EQ(map.per_layer, 2);
+  EXPECT_EQ(map.in(Tier::kRam).file_bytes, 3 * bytes);
 }
 
 TEST_F(Tiers, NameAFileThatShrankAndThenRecover) {

@@ -4,6 +4,7 @@ import http.client
 import json
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import zip_longest
 from urllib.parse import urlsplit
 
 import openai
@@ -84,3 +85,24 @@ def ask(url, path, body=None, headers=None, method=None):
 
 def chat(url, **fields):
     return ask(url, "/v1/chat/completions", {"messages": HELLO} | fields)
+
+
+def as_if_offloading(state, tiers, rounds=100):
+    """A reply of /monitor, changed to that of a card with these tiers for each layer's experts."""
+    size = 1 << 20
+    counts = [sum(layer.count(tier) for layer in tiers) for tier in range(3)]
+    totals = [{"experts": count, "bytes": count * size} for count in counts]
+    pairs = [zip_longest(layer[::2], layer[1::2], fillvalue=0) for layer in tiers]
+    each_round = {"rounds": 1, "hits": 30, "misses": 10}
+    each_round |= {"link_bytes": 6 * size, "cpu_bytes": 4 * size, "disk_bytes": size}
+    experts = dict(zip(("vram", "ram", "disk"), totals, strict=True)) | {
+        "traffic": {key: rounds * value for key, value in each_round.items()},
+        "per_layer": len(tiers[0]),
+        "layers": ["".join(f"{4 * a + b:x}" for a, b in layer) for layer in pairs],
+    }
+    memory = {
+        "weight_bytes": (counts[0] + 3000) * size,
+        "expert_vram_bytes": counts[0] * size,
+        "expert_ram_bytes": counts[1] * size,
+    }
+    return state | {"experts": experts, "memory": state["memory"] | memory}

@@ -1,10 +1,13 @@
 """The chat, the monitor and completion, as a person at a terminal uses them."""
 
+import json
 import shlex
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from conftest import free_port
-from talking import GREETER, SLOW, SLOWLY, chat, write_parrot
+from talking import GREETER, SLOW, SLOWLY, as_if_offloading, ask, chat, write_parrot
 from terminal import Terminal
 
 CTRL_A, CTRL_C, CTRL_D, UP = "\x01", "\x03", "\x04", "\x1b[A"
@@ -60,7 +63,31 @@ def test_the_monitor_follows_the_server(cli, lode, start):
     once = cli("monitor", "--port", port)
     assert "Now       0.0 tokens/s" in once
     assert "\x1b" not in once
+    assert "Experts" not in once
     assert "start `lode serve`" in cli.fails("monitor", "--port", free_port())
+
+
+def test_the_monitor_shows_where_the_experts_are(cli, serve, tiny_model):
+    url = serve(tiny_model(), *SMALL)
+    on_cpu = cli("monitor", "--port", url.rsplit(":", 1)[1])
+    assert "Experts   0% in VRAM, 100% in RAM, 0% on disk" in on_cpu
+    assert "Hit rate" not in on_cpu
+
+    reply = as_if_offloading(ask(url, "/monitor").json, [[0, 1, 1, 1, 2]])
+
+    class Card(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Card) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        offloaded = cli("monitor", "--port", server.server_port)
+        server.shutdown()
+    assert "3.0 MiB of RAM for experts" in offloaded
+    assert "Experts   20% in VRAM, 60% in RAM, 20% on disk\nHit rate  75%" in offloaded
+    assert "6.0 MiB fetched and 4.0 MiB on the CPU in a round, 1.0 MiB from disk" in offloaded
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from parrot import Script
 from playwright.sync_api import expect, sync_playwright
-from talking import GREETER, SLOW, SLOWLY, ask, chat, write_parrot
+from talking import GREETER, SLOW, SLOWLY, as_if_offloading, ask, chat, write_parrot
 
 CODE = "all:\n\tcc <main.c"
 ANSWER = [
@@ -342,6 +342,71 @@ def test_the_monitor_shows_drafts_memory_and_conversations(visit, start):
 
     assert ask(url, "/unload", {}, {"Content-Type": "application/json"}).status == 200
     expect(page.locator("#memory")).to_contain_text(re.compile("unloaded.*Weights 0 B"))
+
+
+def drawn_tiers(page):
+    """The tier that the map shows in the middle of each expert's place, by layer."""
+    return page.locator("#expert-map svg").evaluate(
+        """(map) => {
+          const {width, height} = map.viewBox.baseVal;
+          const paths = ['vram', 'ram', 'disk'].map((name) => map.querySelector(`.${name}`));
+          const tier = (x, y) => paths.findIndex((path) => path.isPointInFill(new DOMPoint(x, y)));
+          return Array.from({length: Math.ceil(height)}, (_, layer) =>
+              Array.from({length: width}, (_, expert) => tier(expert + 0.5, layer + 0.5)));
+        }"""
+    )
+
+
+def test_the_monitor_maps_the_experts_of_a_model_on_the_cpu(visit, serve, tiny_model):
+    url = serve(tiny_model(), "--device", "cpu", "--threads", 1)
+    experts = ask(url, "/monitor").json["experts"]
+    layers, per_layer = len(experts["layers"]), experts["per_layer"]
+    # The model's file has just been written, so the system still has it in RAM.
+    assert experts["ram"]["experts"] == layers * per_layer > 0
+    assert experts["traffic"] is None
+
+    page = visit(f"{url}/#monitor")
+    card = page.locator("#experts")
+    expect(card.get_by_role("listitem")).to_contain_text(["VRAM 0%", "RAM 100%", "Disk 0%"])
+    expect(card).to_contain_text("The CPU reads experts")
+    expect(card).not_to_contain_text("Hit rate")
+    assert drawn_tiers(page) == [[1] * per_layer] * layers
+
+    assert ask(url, "/unload", {}, {"Content-Type": "application/json"}).status == 200
+    expect(card).to_be_hidden()
+
+
+def test_the_monitor_follows_offloaded_experts_on_a_phone(visit, greeter):
+    state = ask(greeter, "/monitor").json
+    assert state["experts"] is None
+    tiers = [[0, 0, 1, 2, 1], [2, 1, 1, 0, 1]]
+    reply = as_if_offloading(state, tiers)
+    page = visit("about:blank", **PHONE)
+    page.route("**/monitor", lambda route: route.fulfill(json=reply))
+    page.goto(f"{greeter}/#monitor")
+
+    card = page.locator("#experts")
+    shares = ["VRAM 30% 3 MiB", "RAM 50% 5 MiB", "Disk 20% 2 MiB"]
+    expect(card.get_by_role("listitem")).to_have_text(shares)
+    expect(card.get_by_role("img")).to_have_accessible_name(
+        "A map of 2 layers of 5 experts: VRAM 3, RAM 5, Disk 2"
+    )
+    assert drawn_tiers(page) == tiers
+    expect(page.locator("#hit-rate")).to_have_text("Hit rate 75% since loading")
+    expect(card).to_contain_text(re.compile("fetches 6 MiB.*computes 4 MiB.*1 MiB come from disk"))
+    expect(page.locator("#memory")).to_contain_text(re.compile("Experts 3 MiB.*RAM.*Experts 5 MiB"))
+    assert page.evaluate("monitor.scrollWidth <= monitor.clientWidth")
+
+    # From now on, each reply has one more miss and no more hits.
+    def later(route):
+        reply["experts"]["traffic"]["misses"] += 1
+        route.fulfill(json=reply)
+
+    tiers.reverse()
+    reply = as_if_offloading(state, tiers)
+    page.route("**/monitor", later)
+    expect(page.locator("#hit-rate")).to_contain_text("Hit rate 0% now")
+    assert drawn_tiers(page) == tiers
 
 
 def test_the_key_is_asked_for_until_it_is_right(visit, start):
