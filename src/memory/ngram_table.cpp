@@ -31,6 +31,16 @@ Matrix NgramTable::gather(std::span<const uint64_t> rows) {
   return {gathered_.data(), table_.type, static_cast<int>(rows.size()), table_.extent(0)};
 }
 
+void NgramTable::read_ahead(std::vector<uint64_t> rows) {
+  reader_ = std::jthread([this, wanted = std::move(rows)](const std::stop_token& stop) {
+    for (size_t i = 0; i < wanted.size() && !stop.stop_requested(); ++i) prefetch(wanted[i]);
+  });
+}
+
+void NgramTable::prefetch(uint64_t row) const {
+  table_.file->prefetch(table_.data().subspan(row * row_bytes_, row_bytes_));
+}
+
 // Asking for rows ahead costs as much as reading cached ones, so it begins only when a read has had
 // to wait. All that remain are then on their way from the disk together.
 void NgramTable::read(std::span<const uint64_t> rows, std::byte* out) const {
@@ -39,9 +49,7 @@ void NgramTable::read(std::span<const uint64_t> rows, std::byte* out) const {
   for (size_t i = 0; i < rows.size(); ++i) {
     table_.file->read(table_.offset + rows[i] * row_bytes_, {out + i * row_bytes_, row_bytes_});
     if (prefetched || watch.lap() < kDiskSeconds) continue;
-    for (const uint64_t row : rows.subspan(i + 1)) {
-      table_.file->prefetch(table_.data().subspan(row * row_bytes_, row_bytes_));
-    }
+    for (const uint64_t row : rows.subspan(i + 1)) prefetch(row);
     prefetched = true;
   }
 }

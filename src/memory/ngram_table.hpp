@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "base/thread_pool.hpp"
@@ -18,14 +19,19 @@ class NgramTable {
 
   /// The rows named, in the table's type. Valid until the next call.
   Matrix gather(std::span<const uint64_t> rows);
+  /// Has the system read these rows from the disk while the caller goes on, in place of any that
+  /// are left from the last call.
+  void read_ahead(std::vector<uint64_t> rows);
 
  private:
   void read(std::span<const uint64_t> rows, std::byte* out) const;
+  void prefetch(uint64_t row) const;
 
   const Tensor& table_;
   size_t row_bytes_;
   ThreadPool pool_;
   std::vector<std::byte> gathered_;
+  std::jthread reader_;  // last, so that it ends before the rest is destroyed
 };
 
 }  // namespace lode

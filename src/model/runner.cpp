@@ -75,9 +75,8 @@ void Runner::run(Path path, std::span<const Rows> rows, const Program& program,
   batch_.spans.clear();
   batch_.tokens.clear();
   batch_.steering = std::move(steering);
-  ngram_rows_.clear();
   for (const Rows& part : rows) add_span(part);
-  if (ngram_table_) batch_.ngram_rows = ngram_table_->gather(ngram_rows_);
+  if (ngram_table_) gather_ngram_rows(*ngram_table_);
   backend_->run(batch_, program);
 }
 
@@ -90,7 +89,6 @@ void Runner::add_span(const Rows& rows) {
          sequence.position, tokens.size(), plan_.context);
   }
 
-  const auto known = [&](Token id) { return is_image_id(id) ? model_.image_token() : id; };
   pages_.cover(sequence.pages, end + kMaxWindow);
   batch_.spans.push_back(
       {.slot = rows.slot,
@@ -100,14 +98,29 @@ void Runner::add_span(const Rows& rows) {
        .following = rows.count < sequence.unread() ? known(tokens[end]) : kNoToken,
        .sampler = sequence.sampler,
        .images = image_rows(rows.slot)});
-  recent_.clear();
-  const int first = std::max(0, sequence.position - model_.shape().ngram.order);
-  for (int position = first; position < end; ++position) {
-    recent_.push_back(known(tokens[position]));
-    if (position < sequence.position) continue;
-    batch_.tokens.push_back(recent_.back());
-    if (ngram_table_) model_.config().ngram_hash.append_rows(recent_, ngram_rows_);
+  for (const Token id : tokens.subspan(sequence.position, rows.count)) {
+    batch_.tokens.push_back(known(id));
   }
+}
+
+/// The rows of a prompt's next pass come from the disk while this one runs.
+void Runner::gather_ngram_rows(NgramTable& table) {
+  ngram_rows_.clear();
+  std::vector<uint64_t> coming;
+  const int ahead = batch_.path == Path::kPrompt ? plan_.capacity.rows : 0;
+  for (const Span& span : batch_.spans) {
+    const std::vector<Token>& tokens = sequences_[span.slot].tokens;
+    const int end = span.start + span.count;
+    const int last = std::min(end + ahead, static_cast<int>(tokens.size()));
+    recent_.clear();
+    for (int at = std::max(0, span.start - model_.shape().ngram.order); at < last; ++at) {
+      recent_.push_back(known(tokens[at]));
+      if (at < span.start) continue;
+      model_.config().ngram_hash.append_rows(recent_, at < end ? ngram_rows_ : coming);
+    }
+  }
+  batch_.ngram_rows = table.gather(ngram_rows_);
+  if (!coming.empty()) table.read_ahead(std::move(coming));
 }
 
 std::span<const ImageRows> Runner::image_rows(int slot) {

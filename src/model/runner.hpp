@@ -73,7 +73,9 @@ class Runner {
   void run(Path path, const Rows& rows, const Program& program) { run(path, {&rows, 1}, program); }
 
  private:
+  Token known(Token id) const { return is_image_id(id) ? model_.image_token() : id; }
   void add_span(const Rows& rows);
+  void gather_ngram_rows(NgramTable& table);
   std::span<const ImageRows> image_rows(int slot);
 
   const Model& model_;

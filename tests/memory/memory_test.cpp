@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
 
 #include <set>
 
 #include "base/error.hpp"
+#include "base/file_cache.hpp"
 #include "memory/ngram_hash.hpp"
 #include "memory/ngram_table.hpp"
 #include "memory/page_pool.hpp"
@@ -154,6 +156,21 @@ TEST_F(Table, GathersTheRowsNamed) {
       ASSERT_TRUE(std::equal(gathered.row(i), gathered.row(i + 1), &bytes[rows[i] * kRowBytes]));
     }
   }
+}
+
+TEST_F(Table, ReadsAheadOnlyTheRowsNamed) {
+  const std::span<const std::byte> rows = file.tensor("table").data();
+  const auto is_read = [&](uint64_t row) { return is_cached(&rows[row * kRowBytes]); };
+  file.release(file.files().front()->bytes());
+  const Descriptor descriptor(open(file.path().c_str(), O_RDONLY | O_CLOEXEC));
+  posix_fadvise(descriptor.number(), 0, 0, POSIX_FADV_DONTNEED);
+  if (std::ranges::any_of(std::array{1000, 2500, 4000}, is_read)) {
+    GTEST_SKIP() << "this file system keeps its files in RAM";
+  }
+
+  table.read_ahead({1000, 4000});
+  while (!is_read(1000) || !is_read(4000)) std::this_thread::yield();
+  EXPECT_FALSE(is_read(2500));
 }
 
 TEST_F(Table, AFileThatShrankIsAnError) {
