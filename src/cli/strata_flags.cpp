@@ -40,8 +40,7 @@ constexpr Reason kOneKv{"the KV cache is fp16, and has all its memory on the dev
                         kLacking};
 constexpr Reason kNoReserve{
     "Lode leaves 2 GiB of the free RAM; --resident-budget-gib and --conversation-cache-mib say "
-    "what "
-    "it may take",
+    "what it may take",
     kLacking};
 constexpr Reason kOneCard{
     "Lode uses one card, the first: leave this out, and choose it with CUDA_VISIBLE_DEVICES",

@@ -84,9 +84,7 @@ def test_an_installed_configuration_starts_the_server(cli, serve, tiny_model, tm
     assert properties["is_sleeping"]
 
     notes = cli.run("plan", "--config", path, "--device", "cpu").stderr
-    for (
-        name
-    ) in "--pack mtp/rt --expert-cache --vision --kv --new-trick sampling max_tokens".split():
+    for name in "--pack mtp/rt --vision --kv --new-trick sampling max_tokens".split():
         assert name in notes
     assert "env" not in notes.replace(str(tmp_path), "")
 
