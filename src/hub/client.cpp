@@ -59,8 +59,10 @@ HttpAnswer Caller::get(const std::string& path) {
 HttpAnswer Caller::attempt(const std::string& path, const std::string& range,
                            const BodySink& sink) {
   const HttpCall call{.url = hub_.endpoint + path, .token = hub_.token, .range = range};
+  bool has_body = false;
   const BodySink watched = [&](const HttpAnswer& head, std::string_view piece) {
     trust();
+    has_body = true;
     sink(head, piece);
     if (head.status == 206) failures_ = 0;  // any other answer starts again from the first byte
   };
@@ -72,6 +74,10 @@ HttpAnswer Caller::attempt(const std::string& path, const std::string& range,
     return {};
   }
   trust();
+  if (sink && answer.ok() && !has_body) {  // libcurl takes a cut among the headers for their end
+    pause("its answer ends before its contents", {});
+    return {};
+  }
   if (!answer.ok()) {
     if (!may_pass(answer.status)) refuse(call.url, answer.status);
     pause(fmt::format("it answers with status {}", answer.status), pause_asked(answer));

@@ -11,6 +11,7 @@
 #include "hub/download.hpp"
 #include "hub/mock_hub.hpp"
 #include "hub/suitability.hpp"
+#include "memory/fake_card.hpp"
 #include "support/errors.hpp"
 #include "support/folders.hpp"
 
@@ -74,6 +75,16 @@ TEST_F(Download, SurvivesAnyMixOfCutsAndBusyAnswers) {
       EXPECT_TRUE(is_empty(folder.path()));
     }
   }
+}
+
+TEST_F(Download, SurvivesACutAmongTheHeaders) {
+  int answers = 0;
+  const MockHub hub([&](const Request& request) {
+    const std::string whole = request.part_of(weights);
+    return answers++ == 1 ? whole.substr(0, whole.find("Content-Length")) : whole;
+  });
+  from(hub);
+  EXPECT_EQ(read_file(to), weights);
 }
 
 TEST_F(Download, GoesOnFromTheByteWhereItGaveUp) {
@@ -140,7 +151,7 @@ class Imagined : public Device {
 TEST(Catalogue, TheDefaultIsTheBestModelThatFitsAndIsFastEnough) {
   const Imagined device;
   const auto host = [&](double free_gb, double gb_a_second) {
-    return Host{&device, static_cast<size_t>(free_gb * 1e9), gb_a_second * 1e9};
+    return Host{&device, {static_cast<size_t>(free_gb * 1e9)}, gb_a_second * 1e9};
   };
   const auto best = [](const std::vector<Host>& hosts) { return best_model(hosts).release.name; };
   EXPECT_EQ(best({host(12, 500)}), kStarterModel);
@@ -150,6 +161,18 @@ TEST(Catalogue, TheDefaultIsTheBestModelThatFitsAndIsFastEnough) {
   EXPECT_EQ(best({host(120, 30)}), kStarterModel);
   EXPECT_EQ(best({host(12, 500), host(60, 50)}), "qwen3.6-35b:q8_0");
   EXPECT_EQ(best({host(25, 1000), host(120, 100)}), "qwen3.6-35b:ud-q4_k_xl");
+}
+
+TEST(Catalogue, ASmallCardGetsTheBestModelWhoseExpertsFitTheRam) {
+  const FakeCard card;
+  const auto best = [&](size_t ram_gib) {
+    const Host host{&card, {.device_bytes = size_t{11} << 30, .ram_bytes = ram_gib << 30}, 600e9};
+    return best_model({&host, 1}).release.name;
+  };
+  EXPECT_EQ(best(5), kStarterModel);
+  EXPECT_THAT(best(20), testing::StartsWith("qwen3.6-35b:"));
+  EXPECT_THAT(best(29), testing::StartsWith("flash-next:"));
+  EXPECT_EQ(best(120), "flash-next:ud-q4_k_xl");
 }
 
 TEST(Catalogue, PinsEveryFile) {
