@@ -49,8 +49,9 @@ static_assert(sizeof(InputTile) * kExpertUses * kWidestVector <=
 /// Writes tiles that are `stride` apart. Zeros fill the last.
 void arrange_input(const CodeGroup* groups, int count, int runs, int zero, Order order,
                    InputTile* tile, size_t stride) {
-  const Words picks = order == Order::kInTurn ? lanes<from(0x03020100, 0x04040404)>()
-                                              : lanes<from(0x0C080400, 0x01010101)>();
+  const uint32_t steps[] = {weights_of(order, 0), weights_of(order, 1), weights_of(order, 2),
+                            weights_of(order, 3)};
+  const Words picks = load_repeated(reinterpret_cast<const std::byte*>(steps));
   CodeGroup padded[kTileGroups];
   for (; count > 0; count -= kTileGroups, groups += kTileGroups, tile += stride) {
     if (count < kTileGroups) {

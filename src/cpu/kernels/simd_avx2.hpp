@@ -71,12 +71,29 @@ LODE_INLINE Words shuffle_bytes(Words bytes, Words indices) {
   return words(_mm256_shuffle_epi8(raw(bytes), raw(indices)));
 }
 
-LODE_INLINE Words gather(const uint32_t* table, Words indices) {
-  // The mask is hidden for the same reason as in simd_avx512.hpp.
-  __m256i all = _mm256_set1_epi32(-1);
-  asm("" : "+x"(all));
-  return words(_mm256_mask_i32gather_epi32(
-      _mm256_setzero_si256(), reinterpret_cast<const int*>(table), raw(indices), all, 4));
+/// In `Count` lanes from `First`, the entry that the lane's 16 bits from `Shift` name, with the
+/// next entry above it.
+template <int Shift, int First = 0, int Count = kLanes>
+LODE_INLINE __m256i pick_lanes(const uint16_t* table, const uint64_t* lanes) {
+  if constexpr (Count == 1) {
+    const auto index = static_cast<uint16_t>(lanes[First / 2] >> (First % 2 * 32 + Shift));
+    return _mm256_broadcastd_epi32(_mm_loadu_si32(table + index));
+  } else {
+    constexpr int kHalf = Count / 2;
+    return _mm256_blend_epi32(pick_lanes<Shift, First, kHalf>(table, lanes),
+                              pick_lanes<Shift, First + kHalf, kHalf>(table, lanes),
+                              ((1 << kHalf) - 1) << (First + kHalf));
+  }
+}
+
+// Not the gather instruction, which gains little at best, and is slow on many cores.
+template <int Entries>
+LODE_INLINE Words look_up_shorts(const uint16_t* table, Words indices) {
+  alignas(32) uint64_t lanes[kLanes / 2];
+  _mm256_store_si256(reinterpret_cast<__m256i*>(lanes), raw(indices));
+  asm("" : "+m"(lanes));  // or the compiler takes each from the register, at more cost
+  const Words high = words(pick_lanes<16>(table, lanes)) << 16;
+  return words(_mm256_blend_epi16(pick_lanes<0>(table, lanes), raw(high), 0b1010'1010));
 }
 
 #ifdef LODE_AVX_VNNI

@@ -80,12 +80,38 @@ LODE_INLINE Words shuffle_bytes(Words bytes, Words indices) {
   return words(_mm512_shuffle_epi8(raw(bytes), raw(indices)));
 }
 
-LODE_INLINE Words gather(const uint32_t* table, Words indices) {
+template <int Entries>
+LODE_INLINE __m512i permute_shorts(const uint16_t* table, __m512i indices) {
+  constexpr int kHalf = Entries / 2;
+  if constexpr (Entries == 64) {
+    return _mm512_permutex2var_epi16(_mm512_load_si512(table), indices,
+                                     _mm512_load_si512(table + kHalf));
+  } else {
+    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(indices, _mm512_set1_epi16(kHalf)),
+                                   permute_shorts<kHalf>(table, indices),
+                                   permute_shorts<kHalf>(table + kHalf, indices));
+  }
+}
+
+/// Each lane gets its entry, with the next one above it.
+LODE_INLINE Words gather_shorts(const uint16_t* table, Words indices) {
   // Under a mask that it can see is full, the compiler leaves the register uncleared, and the
   // instruction then waits for its old value.
   __mmask16 all = 0xFFFF;
   asm("" : "+k"(all));
-  return words(_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), all, raw(indices), table, 4));
+  return words(_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), all, raw(indices), table, 2));
+}
+
+template <int Entries>
+LODE_INLINE Words look_up_shorts(const uint16_t* table, Words indices) {
+  // Beside Intel's cores, AMD's gather slowly and permute fast.
+  if constexpr (Entries <= 1024) {
+    if (Entries <= 256 || __builtin_cpu_is("amd")) {
+      return words(permute_shorts<Entries>(table, raw(indices)));
+    }
+  }
+  const Words low = gather_shorts(table, indices & 0xFFFF);
+  return (low & 0xFFFF) | gather_shorts(table, indices >> 16) << 16;
 }
 
 template <int Bits>

@@ -97,8 +97,14 @@ inline Words shuffle_bytes(Words bytes, Words indices) {
   return indices;
 }
 
-LODE_INLINE Words gather(const uint32_t* table, Words indices) {
-  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+/// Replaces each 16 bits, which are below `Entries`, with that entry of the table. `Entries` is a
+/// power of two from 64. The table is aligned to 64 bytes, and has one more entry.
+template <int Entries>
+LODE_INLINE Words look_up_shorts(const uint16_t* table, Words indices) {
+  for (int i = 0; i < kLanes; ++i) {
+    indices[i] = table[indices[i] & 0xFFFF] | uint32_t{table[indices[i] >> 16]} << 16;
+  }
+  return indices;
 }
 
 /// In each lane, the exact sum of up to 32 products of an unsigned code of `Bits` bits with an

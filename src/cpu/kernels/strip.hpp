@@ -20,10 +20,18 @@ inline constexpr int kStripRows = kLanes / 4;
 inline constexpr int kStripGroups = 4;
 
 /// Which of a group's weights the bytes of step s are.
-enum class Order : bool {
+enum class Order : uint8_t {
   kInTurn,      // 4 s + byte
+  kInPairs,     // within each 8: 0, 1, 4 and 5, and then 2, 3, 6 and 7
   kTransposed,  // within each 16: s + 4 byte
 };
+
+/// For the bytes of one of the first four steps, the numbers of their weights.
+constexpr uint32_t weights_of(Order order, int step) {
+  if (order == Order::kInTurn) return 0x03020100 + 0x04040404 * step;
+  if (order == Order::kTransposed) return 0x0C080400 + 0x01010101 * step;
+  return 0x05040100 + 0x02020202 * (step % 2) + 0x08080808 * (step / 2);
+}
 
 /// A weight is `scale * (code - Zero) + offset`, with an unsigned code of `Bits` bits.
 template <class Decoder, int Bits = Decoder::kCodeBits, int Zero = Decoder::kZero,

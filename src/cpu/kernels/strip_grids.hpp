@@ -1,6 +1,8 @@
 // The strips of the types whose codes are points of a grid.
 #pragma once
 
+#include <set>
+
 #include "cpu/kernels/strip.hpp"
 #include "formats/grids.hpp"
 
@@ -10,11 +12,14 @@ LODE_BEGIN_KERNELS
 /// spares AVX2 the slower product of eight.
 inline constexpr int kLatticeZero = 64;
 
-/// A grid with one word for each point, since lookups are what these types cost.
+/// A grid with 16 bits for each point, since lookups are what these types cost.
 struct Points {
-  /// Four codes. Or eight, as the low nibbles of their values, in the order of Block::nibbles.
-  std::array<uint32_t, 2048> words{};
-  /// By the low nibble of a value, which tells all those of such a grid apart.
+  static constexpr int kMost = 2048;
+  static constexpr int kMinus = 8;
+
+  /// The ranks of a point's values: eight of two bits in turn, or of four bits 0, 2, 1 and 3.
+  alignas(64) std::array<uint16_t, kMost + 1> ranks{};
+  /// By rank, plus kMinus for the negative value.
   std::array<std::byte, 16> codes{};
 
   /// Null for a type without a grid.
@@ -30,37 +35,67 @@ struct Points {
 
  private:
   explicit Points(types::Grid grid) {
-    const std::span<const uint32_t> values = grid_words(grid);
-    const bool has_four = grid == types::Grid::kIq3Xxs || grid == types::Grid::kIq3S;
+    const std::span<const std::byte> values = std::as_bytes(grid_words(grid));
+    const std::set<std::byte> sorted(values.begin(), values.end());
+    const size_t bits = grid == types::Grid::kIq3Xxs || grid == types::Grid::kIq3S ? 4 : 2;
     for (size_t i = 0; i < values.size(); ++i) {
-      if (has_four) {
-        words[i] = values[i] + in_each_byte(kLatticeZero);
-      } else {
-        words[i / 2] |= (values[i] & in_each_byte(15)) << i % 2 * 4;
-        codes[values[i] & 15] = static_cast<std::byte>(values[i] + kLatticeZero);
-      }
+      const auto rank = std::distance(sorted.begin(), sorted.find(values[i]));
+      const size_t place = bits == 2 ? i % 8 : i % 2 * 2 + i / 2 % 2;
+      ranks[i * bits / 16] |= rank << place * bits;
+      codes[rank] = static_cast<std::byte>(kLatticeZero + static_cast<int>(values[i]));
+      codes[rank + kMinus] = static_cast<std::byte>(kLatticeZero - static_cast<int>(values[i]));
     }
   }
 };
 
 template <class Decoder>
-using LatticeStrip = Strip<Decoder, 7, kLatticeZero>;
+using LatticeStrip = Strip<Decoder, 7, kLatticeZero,
+                           Decoder::kPointWeights == 4 ? Order::kInPairs : Order::kTransposed>;
 
-/// The `index`-th byte of each lane.
-LODE_INLINE Words byte_of(Words bytes, int index) {
-  return shuffle_bytes(bytes, lanes<from(kOneByte, 4)>() + index);
+// Points are looked up in pairs, one in each half of a lane.
+
+constexpr uint32_t in_each_half(uint32_t value) { return value * 0x00010001; }
+
+/// The `pair`-th two bytes of each lane.
+LODE_INLINE Words low_bytes(Words bytes, int pair) {
+  return shuffle_bytes(
+      bytes, lanes<from(0x00010000, 0x00040004)>() + (in_each_half(2 * pair) | 0x80008000));
 }
 
-/// Bits `first` on of each lane, as the bits above a point's low byte.
-LODE_INLINE Words high_bits(Words bits, int first, int count) {
-  return (first <= 8 ? bits << (8 - first) : bits >> (first - 8)) & ((1 << count) - 1) << 8;
+/// Of a lane's 16 bits, the `pair`-th two fields of `size` bits, moved up by a byte. Others lie
+/// around them.
+LODE_INLINE Words high_fields(Words fields, int pair, int size) {
+  return (fields | fields >> size << 16) << (8 - 2 * pair * size);
 }
 
-/// Sets the two steps of the `index`-th eight weights to the low nibbles of a point's values.
-LODE_INLINE void read_eight(const Points& points, Words point, int index, Words (&codes)[kSteps]) {
-  const Words both = gather(points.words.data(), point);
-  codes[2 * index] = both & in_each_byte(15);
-  codes[2 * index + 1] = both >> 4 & in_each_byte(15);
+/// The numbers of two points, with `bits` above their low bytes.
+LODE_INLINE Words numbers(Words low, Words high, int bits) {
+  return low | (high & in_each_half(((1 << bits) - 1) << 8));
+}
+
+/// Sets the steps of the `pair`-th two points to the ranks of their values.
+template <int Weights, int Bits>
+LODE_INLINE void read_pair(const Points& points, Words both, int pair, Words (&codes)[kSteps]) {
+  constexpr int kOwnSteps = Weights / 2;
+  constexpr int kRankBits = 16 / Weights;
+  const Words ranks = look_up_shorts<1 << Bits>(points.ranks.data(), both);
+  LODE_UNROLL
+  for (int i = 0; i < kOwnSteps; ++i) {
+    codes[kOwnSteps * pair + i] = ranks >> kRankBits * i & in_each_byte((1 << kRankBits) - 1);
+  }
+}
+
+/// For a type that keeps its points' low bytes in `low`, and any other bits together in `high`.
+template <class Decoder>
+LODE_INLINE void read_points(const Patch<Decoder>& patch, const Words* low, Words high,
+                             LatticeStrip<Decoder>& strip) {
+  constexpr int kHighBits = Decoder::kPointBits - 8;
+  LODE_UNROLL
+  for (int pair = 0; pair < 16 / Decoder::kPointWeights; ++pair) {
+    const Words both =
+        numbers(low_bytes(low[pair / 2], pair % 2), high_fields(high, pair, kHighBits), kHighBits);
+    read_pair<Decoder::kPointWeights, Decoder::kPointBits>(*patch.points, both, pair, strip.codes);
+  }
 }
 
 /// with_parity of each byte, whose top bit is clear.
@@ -75,16 +110,29 @@ LODE_INLINE Words spread_signs(Words word) {
   return add_parity((halves & 0x007F007F) | (halves << 1 & 0x7F007F00));
 }
 
+/// `signs` has a bit for each weight of a group. Points::kMinus in the bytes of a step whose bit is
+/// set, among other bits.
+template <Order CodeOrder>
+LODE_INLINE Words minus_marks(Words signs, int step) {
+  if constexpr (CodeOrder == Order::kTransposed) {
+    const Words both = low_bytes(signs, step / 4);
+    return (both | both << 4) << (3 - step % 4);
+  } else {
+    const Words own = shuffle_bytes(signs, lanes<from(kOneByte, 4)>() + step / 2);
+    const Words nibbles = (own | own << 12) & in_each_half(15);
+    return (nibbles | nibbles << 7) << (3 - step % 2 * 2);
+  }
+}
+
 /// Completes a strip that has its points. `nibbles` has the level of each run.
 template <class Decoder>
 LODE_INLINE void finish(const Patch<Decoder>& patch, Words signs, Words nibbles,
                         LatticeStrip<Decoder>& strip) {
   LODE_UNROLL
   for (int step = 0; step < kSteps; ++step) {
-    Words positive = strip.codes[step];
-    if (Decoder::kPointWeights == 8) positive = look_up(patch.points->codes.data(), positive);
-    const Words negative = in_each_byte(2 * kLatticeZero) - positive;
-    strip.codes[step] = choose(signs, step, negative, positive);
+    const Words minus = minus_marks<LatticeStrip<Decoder>::kOrder>(signs, step);
+    strip.codes[step] = look_up(patch.points->codes.data(),
+                                strip.codes[step] | (minus & in_each_byte(Points::kMinus)));
   }
   const Floats factor = patch.template half<from(0)>() * Decoder::kScaleUnit;
   LODE_UNROLL
@@ -98,8 +146,7 @@ LODE_INLINE auto decode(const Patch<types::IQ2_XXS>& patch) {
   LatticeStrip<types::IQ2_XXS> strip;
   Words both[2];
   patch.two_words(2 + 32 * Half, 18 + 32 * Half, both);
-  LODE_UNROLL
-  for (int i = 0; i < 4; ++i) read_eight(*patch.points, byte_of(both[0], i), i, strip.codes);
+  read_points(patch, both, Words{}, strip);
   finish(patch, spread_signs(both[1]), both[1] >> 28, strip);
   return strip;
 }
@@ -110,8 +157,8 @@ LODE_INLINE auto decode(const Patch<types::IQ2_XS>& patch) {
   Words shorts[2];
   patch.two_words(2 + 32 * Half, 18 + 32 * Half, shorts);
   LODE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    read_eight(*patch.points, shorts[i / 2] >> i % 2 * 16 & 511, i, strip.codes);
+  for (int pair = 0; pair < 2; ++pair) {
+    read_pair<8, 9>(*patch.points, shorts[pair] & in_each_half(511), pair, strip.codes);
   }
   const Words signs = (shorts[0] >> 9 & 0x7F) | (shorts[0] >> 17 & 0x7F00) |
                       (shorts[1] << 7 & 0x7F0000) | (shorts[1] >> 1 & 0x7F000000);
@@ -123,11 +170,7 @@ template <int Half>
 LODE_INLINE auto decode(const Patch<types::IQ2_S>& patch) {
   LatticeStrip<types::IQ2_S> strip;
   const Words low = patch.chunk(2 + 16 * Half);
-  const Words high = patch.number<1, from(66 + 4 * Half, 1)>();
-  LODE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    read_eight(*patch.points, byte_of(low, i) | high_bits(high, 2 * i, 2), i, strip.codes);
-  }
+  read_points(patch, &low, patch.number<1, from(66 + 4 * Half, 1)>(), strip);
   finish(patch, patch.chunk(34 + 16 * Half), patch.number<1, from(74 + 4 * Half, 1)>(), strip);
   return strip;
 }
@@ -137,10 +180,7 @@ LODE_INLINE auto decode(const Patch<types::IQ3_XXS>& patch) {
   LatticeStrip<types::IQ3_XXS> strip;
   Words points[2];
   patch.two_words(2 + 32 * Half, 18 + 32 * Half, points);
-  LODE_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    strip.codes[step] = gather(patch.points->words.data(), byte_of(points[step / 4], step % 4));
-  }
+  read_points(patch, points, Words{}, strip);
   const Words rest = patch.chunk(66 + 16 * Half);
   finish(patch, spread_signs(rest), rest >> 28, strip);
   return strip;
@@ -151,35 +191,34 @@ LODE_INLINE auto decode(const Patch<types::IQ3_S>& patch) {
   LatticeStrip<types::IQ3_S> strip;
   Words low[2];
   patch.two_words(2 + 32 * Half, 18 + 32 * Half, low);
-  const Words high = patch.number<1, from(66 + 4 * Half, 1)>();
-  LODE_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    const Words point = byte_of(low[step / 4], step % 4) | high_bits(high, step, 1);
-    strip.codes[step] = gather(patch.points->words.data(), point);
-  }
+  read_points(patch, low, patch.number<1, from(66 + 4 * Half, 1)>(), strip);
   const Words nibbles = patch.number<4, from(106)>() >> lanes<from(16 * Half, 4)>();
   finish(patch, patch.chunk(74 + 16 * Half), nibbles, strip);
   return strip;
 }
 
-/// As iq1_eighths, for the `index`-th eight weights. `down` is 0 or 1.
-LODE_INLINE void read_eighths(const Points& points, Words point, Words down, int index,
+template <class Decoder>
+using EighthsStrip = Strip<Decoder, 5, Decoder::kZero, Order::kTransposed>;
+
+/// As iq1_eighths, for the `pair`-th two points. Each half of `down` is 0 or 1.
+LODE_INLINE void read_eighths(const Points& points, Words low, Words high, Words down, int pair,
                               Words (&codes)[kSteps]) {
-  read_eight(points, point, index, codes);
-  const Words lift = (down - 1) & in_each_byte(2);
+  read_pair<8, 11>(points, numbers(low_bytes(low, pair), high, 3), pair, codes);
+  const Words up = down ^ in_each_half(1);
+  const Words lift = up << 1 | up << 9;
   LODE_UNROLL
-  for (int step = 2 * index; step < 2 * index + 2; ++step) codes[step] = codes[step] << 3 | lift;
+  for (int step = 4 * pair; step < 4 * pair + 4; ++step) codes[step] = codes[step] << 3 | lift;
 }
 
 template <int Half>
 LODE_INLINE auto decode(const Patch<types::IQ1_S>& patch) {
-  Strip<types::IQ1_S, 5> strip;
+  EighthsStrip<types::IQ1_S> strip;
   const Words low = patch.chunk(2 + 16 * Half);
   const Words rest = patch.number<2, from(34 + 8 * Half, 2)>();
+  const Words down = rest >> 15 | rest >> 15 << 16;
   LODE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    read_eighths(*patch.points, byte_of(low, i) | high_bits(rest, 3 * i, 3), rest >> 15, i,
-                 strip.codes);
+  for (int pair = 0; pair < 2; ++pair) {
+    read_eighths(*patch.points, low, high_fields(rest, pair, 3), down, pair, strip.codes);
   }
   strip.scales[0] = patch.half<from(0)>() / 8 * levels((rest >> 11 & 15) | 1);
   return strip;
@@ -187,13 +226,13 @@ LODE_INLINE auto decode(const Patch<types::IQ1_S>& patch) {
 
 template <int Half>
 LODE_INLINE auto decode(const Patch<types::IQ1_M>& patch) {
-  Strip<types::IQ1_M, 5> strip;
+  EighthsStrip<types::IQ1_M> strip;
   const Words low = patch.chunk(16 * Half);
   const Words rest = patch.number<2, from(32 + 8 * Half, 2)>();
   LODE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    read_eighths(*patch.points, byte_of(low, i) | high_bits(rest, 4 * i, 3),
-                 rest >> (4 * i + 3) & 1, i, strip.codes);
+  for (int pair = 0; pair < 2; ++pair) {
+    const Words high = high_fields(rest, pair, 4);
+    read_eighths(*patch.points, low, high, high >> 11 & in_each_half(1), pair, strip.codes);
   }
   const Words words[] = {patch.number<4, from(48)>(), patch.number<4, from(52)>()};
   const Words pairs = (words[0] >> 12 & 0x000F000F) | (words[1] >> 4 & 0x0F000F00);
