@@ -1,6 +1,7 @@
 // JPEG, through libjpeg-turbo.
 #include <turbojpeg.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "base/error.hpp"
@@ -10,10 +11,13 @@
 namespace lode::image {
 namespace {
 
-/// Cameras write files that draw harmless warnings. Only the words tell them from the others.
-bool means_lost_pixels(std::string_view warning) {
-  return warning.starts_with("Premature") ||
-         (warning.starts_with("Corrupt") && warning.find("extraneous") == std::string_view::npos);
+/// Cameras write files that draw these warnings. Only the words tell them from lost pixels, and
+/// the library reports an error that follows a warning as a warning too.
+bool is_harmless(std::string_view message) {
+  constexpr std::array kWarnings{"extraneous bytes", "unknown JFIF revision",
+                                 "Unknown Adobe color transform", "Invalid SOS parameters"};
+  return std::ranges::any_of(
+      kWarnings, [&](const char* words) { return message.find(words) != message.npos; });
 }
 
 class Reader {
@@ -42,9 +46,8 @@ class Reader {
  private:
   void check(int status) const {
     if (status == 0) return;
-    const bool fatal = tjGetErrorCode(handle_.get()) == TJERR_FATAL;
     const char* const message = tjGetErrorStr2(handle_.get());
-    if (fatal || means_lost_pixels(message)) throw InputError(message);
+    if (!is_harmless(message)) throw InputError(message);
   }
 
   std::string_view file_;

@@ -36,7 +36,7 @@ class Reader {
     for (size_t at = 0; at < canvas.size(); at += width) rows.push_back(canvas[at].data());
     checked([&] {
       png_set_expand(png_);
-      png_set_scale_16(png_);
+      png_set_strip_16(png_);
       png_set_gray_to_rgb(png_);
       png_set_add_alpha(png_, 255, PNG_FILLER_AFTER);
       png_read_image(png_, rows.data());

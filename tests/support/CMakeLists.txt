@@ -8,3 +8,6 @@ set_source_files_properties(folders.cpp PROPERTIES
 
 add_executable(write_tiny_model write_tiny_model.cpp)
 target_link_libraries(write_tiny_model PRIVATE lode_test_support)
+
+add_executable(decode_image decode_image.cpp)
+target_link_libraries(decode_image PRIVATE lode_image)
