@@ -101,6 +101,12 @@ def greeter(start):
     return start(GREETER)
 
 
+@pytest.fixture(scope="session")
+def tower(tiny_model):
+    """The options that give a parrot a vision tower."""
+    return ["--mmproj", tiny_model("qwen4exp_images").with_name("mmproj.gguf")]
+
+
 @pytest.fixture(scope="module")
 def shell_user(start):
     return start(caller())

@@ -306,7 +306,7 @@ IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         ({"messages": "Hi"}, "messages"),
         ({"messages": [{"role": "robot"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": 5}]}, "messages[0].content"),
-        ({"messages": [IMAGE]}, "messages[0].content[0]"),
+        ({"messages": [IMAGE]}, "messages[0].content[0].image_url.url"),
         ({"temperature": -1}, "temperature"),
         ({"top_p": "high"}, "top_p"),
         ({"top_k": 1.5}, "top_k"),

@@ -55,7 +55,7 @@ def test_no_flag_is_passed_over_in_silence(plan, heading, status, start):
 
 
 def test_an_installed_configuration_starts_the_server(cli, serve, tiny_model, tmp_path):
-    model = tiny_model()
+    model = tiny_model("qwen4exp_images")
     args = f"--pack packs/q2 --native {model.name} --mtp mtp/rt --expert-cache auto --prefill auto"
     args += " --spec 4 --spec-min-p 0.5 --vision --max-context 192 --kv int8 --new-trick -1"
     config = {
@@ -81,12 +81,10 @@ def test_an_installed_configuration_starts_the_server(cli, serve, tiny_model, tm
     properties = ask(url, "/props", headers={"x-api-key": "two"}).json
     assert (properties["model_alias"], properties["total_slots"]) == ("données", 2)
     assert properties["default_generation_settings"]["n_ctx"] == 128
-    assert properties["is_sleeping"]
+    assert properties["is_sleeping"] and properties["modalities"]["vision"]
 
     notes = cli.run("plan", "--config", path, "--device", "cpu").stderr
-    for (
-        name
-    ) in "--pack mtp/rt --expert-cache --vision --kv --new-trick sampling max_tokens".split():
+    for name in "--pack mtp/rt --expert-cache --kv --new-trick sampling max_tokens".split():
         assert name in notes
     assert "env" not in notes.replace(str(tmp_path), "")
 
