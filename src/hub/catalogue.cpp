@@ -42,6 +42,12 @@ constexpr Content kTable{28'800'138'432,
                          "316b46f3a2dbd68c900f43136ab9449f9dcc3725dfd8c794847c204bc161e113"};
 constexpr Content kDraft{4'137'429'120,
                          "58a47d6a216307e9b97172d5bfdc3436a8994b632f5e436b9bb6edf8951da8d1"};
+constexpr Content kTower{907'543'008,
+                         "b1a82259702816a5330d7bd7607cd9676b11780e79ff7348c21103ff3ce49bd0"};
+constexpr Content kSwiftTower{907'543'520,
+                              "cd1140f4abba943ce8d9fa92fed8407e389954d26907efde7b72153c75bd8a60"};
+constexpr Content kQwen36Tower{899'283'584,
+                               "71f3cbc1f7cc0f30d09d41cfa924c0060827ebc33bf15ace7e86661e856f0160"};
 constexpr uint64_t kDraftExpertBytes = 2'673'868'800;
 constexpr uint64_t kDraftDenseBytes = 102'000'000;  // its embedding and head are the model's
 constexpr uint64_t kMegabyte = 1'000'000;
@@ -102,15 +108,23 @@ std::vector<RemoteFile> gsq(const Repository& repository, const std::string& qua
   return shards(repository, quant + "/Qwen3.8-Flash-Next-GSQ-RCO-" + quant, {first, kTable});
 }
 
-CatalogueEntry without_draft(const Release& release, uint64_t expert_bytes, uint64_t token_mb) {
-  return {release,
-          {kFlashNextShape, kQwenContext, expert_bytes,
-           release.bytes() - kTable.bytes - expert_bytes, token_mb * kMegabyte, kTable.bytes}};
+/// Every pack of Flash-Next takes this one, apart from Swift's.
+RemoteFile flash_next_tower() { return kGsq.file("mmproj-Qwen3.8-Flash-Next-BF16.gguf", kTower); }
+
+/// The tower stays in its file, so it adds nothing to the outline.
+CatalogueEntry without_draft(Release release, uint64_t expert_bytes, uint64_t token_mb,
+                             const RemoteFile& tower = flash_next_tower()) {
+  const uint64_t dense_bytes = release.bytes() - kTable.bytes - expert_bytes;
+  release.files.push_back(tower);
+  return {std::move(release),
+          {kFlashNextShape, kQwenContext, expert_bytes, dense_bytes, token_mb * kMegabyte,
+           kTable.bytes}};
 }
 
 CatalogueEntry flash_next(std::string name, std::vector<RemoteFile> files, uint64_t expert_bytes,
-                          uint64_t token_mb) {
-  CatalogueEntry entry = without_draft({std::move(name), std::move(files)}, expert_bytes, token_mb);
+                          uint64_t token_mb, const RemoteFile& tower = flash_next_tower()) {
+  CatalogueEntry entry =
+      without_draft({std::move(name), std::move(files)}, expert_bytes, token_mb, tower);
   entry.release.files.push_back(kUnslothDraft.file("MTP/mtp-Qwen3.8-Flash-Next-Q8_0.gguf", kDraft));
   entry.outline.expert_bytes += kDraftExpertBytes;
   entry.outline.dense_bytes += kDraftDenseBytes;
@@ -120,6 +134,14 @@ CatalogueEntry flash_next(std::string name, std::vector<RemoteFile> files, uint6
 CatalogueEntry fine_tune(CatalogueEntry entry) {
   entry.is_general = false;
   return entry;
+}
+
+CatalogueEntry swift(const std::string& quant, Content first, Content second, uint64_t expert_bytes,
+                     uint64_t token_mb) {
+  return fine_tune(flash_next(
+      "swift:" + lower_case(quant),
+      shards(kSwift, "Swift-Qwen3.8-Flash-Next-GSQ-RCO-" + quant, {first, second}), expert_bytes,
+      token_mb, kSwift.file("mmproj-Swift-Qwen3.8-Flash-Next-BF16.gguf", kSwiftTower)));
 }
 
 /// It keeps half of the experts, so the published draft layer does not fit it.
@@ -139,7 +161,8 @@ CatalogueEntry qwen36(const std::string& quant, Content content, uint64_t expert
                       uint64_t token_mb) {
   expert_bytes += expert_bytes / 40;
   return {{"qwen3.6-35b:" + lower_case(quant),
-           {kQwen36.file("Qwen3.6-35B-A3B-" + quant + ".gguf", content)}},
+           {kQwen36.file("Qwen3.6-35B-A3B-" + quant + ".gguf", content),
+            kQwen36.file("mmproj-F16.gguf", kQwen36Tower)}},
           {kQwen36Shape, kQwenContext, expert_bytes, content.bytes - expert_bytes,
            token_mb * kMegabyte}};
 }
@@ -216,30 +239,18 @@ std::span<const CatalogueEntry> catalogue() {
              19'568'525'312, 2626),
       starter(),
       coder(),
-      fine_tune(flash_next(
-          "swift:iq3_xxs",
-          shards(
-              kSwift, "Swift-Qwen3.8-Flash-Next-GSQ-RCO-IQ3_XXS",
-              {{39'785'790'560, "3bddaa667c750f63baca766df9433e1afd35a139f401c5ca5e7ff560ceff3d23"},
-               {36'180'282'560,
-                "b0b15f782af71eb471909d2f3313b2927c324962f86c084325c247cd411a0160"}}),
-          42'912'972'800, 4807)),
-      fine_tune(flash_next(
-          "swift:iq2_xs",
-          shards(
-              kSwift, "Swift-Qwen3.8-Flash-Next-GSQ-RCO-IQ2_XS",
-              {{39'788'473'344, "ca3b302d3d1eb6eddce3ea4acc79854e6cc5fdc0583e374a6a8b6bb67327743b"},
-               {28'363'693'824,
-                "e4996a6de18fd49c58d9a0040fcfd73787db6407c51973f29884bee7b14c9dbb"}}),
-          35'454'976'000, 4241)),
-      fine_tune(flash_next(
-          "swift:q2_0",
-          shards(
-              kSwift, "Swift-Qwen3.8-Flash-Next-GSQ-RCO-Q2_0",
-              {{39'799'117'984, "79e2a3873f1b05df835a1a191b20f2e74b9e12df949cd89861d17d98b6ef9678"},
-               {26'750'834'816,
-                "ef3bb04fb4e14f04624abd8acf25faf1603594a034050b048df85ec152ad5ae0"}}),
-          33'973'862'400, 4155)),
+      swift("IQ3_XXS",
+            {39'785'790'560, "3bddaa667c750f63baca766df9433e1afd35a139f401c5ca5e7ff560ceff3d23"},
+            {36'180'282'560, "b0b15f782af71eb471909d2f3313b2927c324962f86c084325c247cd411a0160"},
+            42'912'972'800, 4807),
+      swift("IQ2_XS",
+            {39'788'473'344, "ca3b302d3d1eb6eddce3ea4acc79854e6cc5fdc0583e374a6a8b6bb67327743b"},
+            {28'363'693'824, "e4996a6de18fd49c58d9a0040fcfd73787db6407c51973f29884bee7b14c9dbb"},
+            35'454'976'000, 4241),
+      swift("Q2_0",
+            {39'799'117'984, "79e2a3873f1b05df835a1a191b20f2e74b9e12df949cd89861d17d98b6ef9678"},
+            {26'750'834'816, "ef3bb04fb4e14f04624abd8acf25faf1603594a034050b048df85ec152ad5ae0"},
+            33'973'862'400, 4155),
   };
   return entries;
 }

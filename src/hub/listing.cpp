@@ -116,6 +116,12 @@ std::vector<RemoteFile> choose(const Models& models, const std::string& reposito
   return models.at(matches.front());
 }
 
+/// A shard does not count.
+void keep_smaller(std::optional<RemoteFile>& kept, const RemoteFile& file) {
+  const bool whole = model_of(file.path) + ".gguf" == file.path;
+  if (whole && (!kept || file.bytes < kept->bytes)) kept = file;
+}
+
 void check_files(const std::vector<RemoteFile>& files) {
   for (const RemoteFile& file : files) {
     if (!is_plain_path(file.path)) {
@@ -143,10 +149,12 @@ Release find_release(const Hub& hub, const std::string& name) {
   const std::vector<std::string> halves = split(name, ':');
   Models models;
   std::optional<RemoteFile> draft;
+  std::optional<RemoteFile> tower;
   for (const RemoteFile& file : gguf_files(hub, halves.front())) {
     if (file.name().starts_with("mtp")) {
-      const bool whole = model_of(file.path) + ".gguf" == file.path;
-      if (whole && (!draft || file.bytes < draft->bytes)) draft = file;
+      keep_smaller(draft, file);
+    } else if (file.name().starts_with("mmproj")) {
+      keep_smaller(tower, file);
     } else if (!mentions(file.name(), "mmproj")) {
       models[model_of(file.path)].push_back(file);
     }
@@ -163,6 +171,7 @@ Release find_release(const Hub& hub, const std::string& name) {
     }
   }
   if (draft) release.files.push_back(*draft);
+  if (tower) release.files.push_back(*tower);
   check_files(release.files);
   return release;
 }

@@ -12,7 +12,7 @@ namespace lode {
 bool is_repository_name(std::string_view name);
 
 /// The GGUF model of that quantisation on the repository's main branch, with the smallest draft
-/// layer there. Rejects, and names those on offer, if there is not exactly one.
+/// layer and vision tower there. Rejects, and names those on offer, if there is not exactly one.
 Release find_release(const Hub& hub, const std::string& name);
 
 }  // namespace lode

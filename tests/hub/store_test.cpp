@@ -156,6 +156,9 @@ TEST(Catalogue, PinsEveryFile) {
   for (const CatalogueEntry& entry : catalogue()) {
     EXPECT_EQ(find_in_catalogue(entry.release.name), &entry);
     EXPECT_LT(entry.outline.dense_bytes, 6e9) << entry.release.name;
+    const auto is_tower = [](const RemoteFile& file) { return file.name().starts_with("mmproj"); };
+    EXPECT_EQ(std::ranges::count_if(entry.release.files, is_tower),
+              entry.release.name == kStarterModel ? 0 : 1);
     for (const RemoteFile& file : entry.release.files) {
       EXPECT_THAT(file.revision, testing::MatchesRegex("[0-9a-f]{40}"));
       EXPECT_THAT(file.sha256, testing::MatchesRegex("[0-9a-f]{64}"));

@@ -34,13 +34,18 @@ def files_in(folder):
     return sorted(path.name for path in folder.rglob("[!.]*") if path.is_file())
 
 
-def test_takes_the_shards_and_the_draft_layer_of_one_quantisation(cli, hub, store):
+def test_takes_the_shards_draft_layer_and_tower_of_one_quantisation(cli, hub, store):
     shards = [f"Q4_0/модель 1-Q4_0-0000{i}-of-00002.gguf" for i in (1, 2)]
-    others = ["m-UD-Q4_0.gguf", "m-IQ4_0.gguf", "mmproj-Q4_0.gguf", "MTP/mtp-large.gguf", "README"]
-    hub.publish({path: path.encode() for path in [*others, *shards, "MTP/mtp-s.gguf"]})
+    others = ["m-UD-Q4_0.gguf", "m-IQ4_0.gguf", "m.mmproj-Q4_0.gguf", "README"]
+    others += ["MTP/mtp-large.gguf", "MTP/mtp-s.gguf", "mmproj-Q4_0.gguf", "mmproj-s.gguf"]
+    hub.publish({path: path.encode() for path in [*others, *shards]})
     path = Path(cli("pull", NAME).strip())
     assert path.read_text() == shards[0]
-    assert files_in(store) == ["mtp-s.gguf", *(Path(shard).name for shard in shards)]
+    assert files_in(store) == [
+        "mmproj-s.gguf",
+        "mtp-s.gguf",
+        *(Path(shard).name for shard in shards),
+    ]
     assert f"{NAME} " in cli("list")
 
     hub.requests.clear()
