@@ -11,7 +11,7 @@ OUT_DIR receives:
 
 With --images it also receives mmproj.gguf, image-0.png and image-1.png. The prompt is then random
 text around a placeholder for each image, the logits have a row for each of an image's positions,
-and there is no greedy.txt.
+and there is no greedy.txt. --checkpoint then saves the tower in OUT_DIR/tower.
 
 The weights are exact in BF16, so --dtype, --merged and --outliers leave the results as they are.
 Needs torch, transformers 5.17, gguf and Pillow.
@@ -111,6 +111,8 @@ def record_images(
     seeing.randomise(rng)
     args.out.mkdir(parents=True, exist_ok=True)
     writer.write_mmproj(args.out / "mmproj.gguf", sizes.to_keys(), seeing.tensors())
+    if args.checkpoint:
+        seeing.save(args.out / "tower")
     return seeing.record(draft, draw_images(args.out, rng), vocabulary.ORDINARY, args.out)
 
 

@@ -24,9 +24,15 @@ Command convert_command() {
                   flag("--only-mtp",
                        "Write only the draft layer, as a file to put beside the model",
                        job->only_draft),
+                  flag("--only-mmproj",
+                       "Write only the vision tower, as an mmproj*.gguf to put beside the model",
+                       job->only_tower),
                   number("--threads", "N", "CPU threads (default: one for each core)", job->threads,
                          1, 1024)},
       .run = [job] {
+        if (job->only_draft && job->only_tower) {
+          throw UsageError("--only-mtp and --only-mmproj each write a file of its own: give one");
+        }
         convert_checkpoint(*job);
         log_info("Wrote {} ({})", job->out.string(), format_bytes(file_size(job->out)));
       }};

@@ -17,9 +17,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder) : folder_(folder), f
       if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
     }
     if (name.ends_with(".weight")) name = name.substr(0, name.rfind('.'));
-    if (!name.starts_with("visual.") && !name.ends_with(".inv_freq")) {
-      tensors_.emplace(name, &tensor);
-    }
+    if (!name.ends_with(".inv_freq")) tensors_.emplace(name, &tensor);
   }
 }
 
@@ -69,7 +67,8 @@ std::vector<int64_t> Checkpoint::take_integers(const std::string& name, int64_t 
 
 void Checkpoint::expect_all_taken(std::string_view prefix) const {
   for (const auto& [name, tensor] : tensors_) {
-    if (name.starts_with(prefix) && !taken_.contains(name)) {
+    const bool counts = name.starts_with(prefix) && (prefix == kTower || !name.starts_with(kTower));
+    if (counts && !taken_.contains(name)) {
       reject("{} holds the tensor {}, for which the model of its config.json has no place in Lode",
              folder_.string(), quote(name));
     }

@@ -7,11 +7,14 @@
 
 namespace lode {
 
-/// The language model's tensors in a Hugging Face checkpoint. Names lack the prefixes `model.` and
+/// The tensors in a Hugging Face checkpoint. Names lack the prefixes `model.` and
 /// `language_model.`, and the suffix `.weight`.
 class Checkpoint {
  public:
   using Extents = std::vector<int64_t>;  // outermost first
+
+  /// What the names of the vision tower's tensors start with.
+  static constexpr std::string_view kTower = "visual.";
 
   explicit Checkpoint(const std::filesystem::path& folder);
 
@@ -24,7 +27,7 @@ class Checkpoint {
   std::vector<int64_t> take_integers(const std::string& name, int64_t count);
 
   /// Rejects a tensor that was never taken, since the model would compute something else without
-  /// it. Only names that start with `prefix` count.
+  /// it. Only names that start with `prefix` count, and the tower's only if that is kTower.
   void expect_all_taken(std::string_view prefix) const;
 
   void release() const { files_.release(); }

@@ -13,6 +13,7 @@
 #include "hub/convert_config.hpp"
 #include "hub/convert_tensors.hpp"
 #include "hub/convert_tokenizer.hpp"
+#include "hub/convert_tower.hpp"
 
 namespace lode {
 namespace {
@@ -39,6 +40,7 @@ TensorInfo describe(const ConvertedTensor& tensor, WeightType bulk) {
   TensorInfo info{tensor.name, choose_type(tensor, bulk), {static_cast<int>(rows.columns)}};
   if (rows.count > 1) info.shape.push_back(static_cast<int>(rows.count / tensor.matrices));
   if (tensor.matrices > 1) info.shape.push_back(static_cast<int>(tensor.matrices));
+  if (!tensor.shape.empty()) info.shape = tensor.shape;
   return info;
 }
 
@@ -69,7 +71,7 @@ void stream(const ConvertedTensor& tensor, WeightType type, ThreadPool& pool,
 
 void describe_file(const Conversion& conversion, Metadata& keys) {
   const std::string folder_name = canonical(conversion.folder).filename();
-  keys.set_string("general.type", "model");
+  keys.set_string("general.type", conversion.only_tower ? "mmproj" : "model");
   keys.set_string("general.name", conversion.name.empty() ? folder_name : conversion.name);
   keys.set_integer("general.quantization_version", 2);
   // The labels that GGUF has for "mostly" each type.
@@ -91,12 +93,14 @@ void expect_room(const std::filesystem::path& out, uint64_t bytes) {
 /// The tensors of the file, and all its keys.
 std::vector<ConvertedTensor> plan(const Conversion& conversion, Checkpoint& checkpoint,
                                   Metadata& keys) {
+  describe_file(conversion, keys);
+  if (conversion.only_tower) return convert_tower(conversion.folder, checkpoint, keys);
+
   const bool has_draft = checkpoint.has("mtp.pre_fc_norm_hidden");
   const bool only_draft = conversion.only_draft || (has_draft && !checkpoint.has("embed_tokens") &&
                                                     !checkpoint.has("layers.0.mlp.gate"));
   const Settings config = Settings::read(conversion.folder / "config.json");
   const std::string arch = convert_config(config, has_draft || only_draft, keys);
-  describe_file(conversion, keys);
 
   std::vector<ConvertedTensor> tensors;
   if (only_draft) {

@@ -15,12 +15,14 @@ struct Conversion {
   WeightType type = WeightType::BF16;
   /// Writes only the draft layer. A folder that holds nothing else implies it.
   bool only_draft = false;
+  /// Writes only the vision tower, as an mmproj file.
+  bool only_tower = false;
   std::string name{};  // of the model; by default the folder's
   int threads = 0;     // 0 for every core
 };
 
 /// Checks the whole checkpoint before it writes. The weights pass through a few megabytes of
-/// memory, whatever their size. A vision tower is left out.
+/// memory, whatever their size. A vision tower is never in a model's own file.
 void convert_checkpoint(const Conversion& conversion);
 
 }  // namespace lode

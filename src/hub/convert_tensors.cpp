@@ -28,11 +28,6 @@ Order pair_halves(int64_t head_size) {
   };
 }
 
-/// The `length` places from `first` in every run of `period`.
-Order part_of_each(int64_t period, int64_t first, int64_t length) {
-  return [=](int64_t place) { return place / length * period + first + place % length; };
-}
-
 Rows reorder(Rows rows, Order order) {
   const int64_t count = rows.count;
   return pick_rows(std::move(rows), count, std::move(order));

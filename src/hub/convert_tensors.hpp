@@ -18,7 +18,8 @@ struct ConvertedTensor {
   std::string name;
   Precision precision;
   Rows rows;
-  int64_t matrices = 1;  // among which the rows are divided
+  int64_t matrices = 1;      // among which the rows are divided
+  std::vector<int> shape{};  // if it has more extents than columns, rows and matrices
 };
 
 /// Everything but the draft layer. `keys` come from convert_config, and gain the n-gram table's.

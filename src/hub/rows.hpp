@@ -13,6 +13,11 @@ namespace lode {
 /// A new order: place i takes what stood at place order(i).
 using Order = std::function<int64_t(int64_t)>;
 
+/// The `length` places from `first` in every run of `period`.
+inline Order part_of_each(int64_t period, int64_t first, int64_t length) {
+  return [=](int64_t place) { return place / length * period + first + place % length; };
+}
+
 struct Rows {
   int64_t count = 0;
   int64_t columns = 0;

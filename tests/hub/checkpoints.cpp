@@ -7,6 +7,8 @@
 
 #include "base/file.hpp"
 #include "support/random.hpp"
+#include "support/tiny_tower.hpp"
+#include "support/tiny_weights.hpp"
 
 namespace lode::test {
 namespace {
@@ -121,15 +123,19 @@ void undo_changes(const TinyModel& m, const std::string& role, Array& x) {
   }
 }
 
+Array array_of(const TinyTensor& tensor) {
+  Array x{{tensor.shape.rbegin(), tensor.shape.rend()}, {}};
+  x.values.resize(tensor.bytes.size() / type_info(tensor.type).block_bytes);
+  dequantise(tensor.type, tensor.bytes.data(), x.values);
+  return x;
+}
+
 /// By role, the tensors whose names start with `prefix`, apart from those of blocks below it.
 std::map<std::string, Array> arrays_of(const TinyFile& file, const std::string& prefix) {
   std::map<std::string, Array> arrays;
   for (const auto& [name, tensor] : file.tensors) {
     if (!name.starts_with(prefix) || name.substr(prefix.size()).starts_with("blk.")) continue;
-    Array& x = arrays[name.substr(0, name.rfind(".weight")).substr(prefix.size())];
-    x.shape.assign(tensor.shape.rbegin(), tensor.shape.rend());
-    x.values.resize(tensor.bytes.size() / type_info(tensor.type).block_bytes);
-    dequantise(tensor.type, tensor.bytes.data(), x.values);
+    arrays[name.substr(0, name.rfind(".weight")).substr(prefix.size())] = array_of(tensor);
   }
   if (const auto key = arrays.extract("indexer.k_proj"))
     arrays["indexer.q_proj"].append_rows(key.mapped());
@@ -250,6 +256,48 @@ TinyCheckpoint::TinyCheckpoint(const TinyModel& model) : config(config_of(model)
   }
 }
 
+void TinyCheckpoint::add_tower(const TinyModel& model) {
+  const TinyFile file = tower_file(model);
+  const std::map<std::string, std::string> names = {{"v.patch_embd", "patch_embed.proj"},
+                                                    {"v.position_embd", "pos_embed"},
+                                                    {"v.blk", "blocks"},
+                                                    {"ln1", "norm1"},
+                                                    {"ln2", "norm2"},
+                                                    {"attn_qkv", "attn.qkv"},
+                                                    {"attn_out", "attn.proj"},
+                                                    {"ffn_up", "mlp.linear_fc1"},
+                                                    {"ffn_down", "mlp.linear_fc2"},
+                                                    {"v.post_ln", "merger.norm"},
+                                                    {"mm.0", "merger.linear_fc1"},
+                                                    {"mm.2", "merger.linear_fc2"}};
+  for (const auto& [stored_name, tensor] : file.tensors) {
+    if (stored_name.ends_with(".1")) continue;
+    std::string name = stored_name;
+    for (const auto& [ours, theirs] : names) {
+      if (const size_t at = name.find(ours); at != name.npos) name.replace(at, ours.size(), theirs);
+    }
+    Array x = array_of(tensor);
+    if (x.shape.size() == 4) {
+      x.append_rows(array_of(file.tensors.at(stored_name + ".1")));
+      x.transpose(2, 3 * kTinyTowerWidth, kTinyPatch * kTinyPatch);
+      x.shape = {kTinyTowerWidth, 3, 2, kTinyPatch, kTinyPatch};
+    }
+    tensors["model.visual." + name] = {x.shape, encode_floats(WeightType::F32, x.values)};
+  }
+  config["vision_config"] = {{"depth", kTinyTowerBlocks},
+                             {"hidden_act", "gelu_pytorch_tanh"},
+                             {"hidden_size", kTinyTowerWidth},
+                             {"intermediate_size", kTinyTowerFfnWidth},
+                             {"num_heads", kTinyTowerHeads},
+                             {"num_position_embeddings", kTinyTableSide * kTinyTableSide},
+                             {"out_hidden_size", model.width},
+                             {"patch_size", kTinyPatch},
+                             {"spatial_merge_size", 2}};
+  for (const std::string key : {"image_mean", "image_std"}) {
+    preprocessing[key] = file.metadata.reals("clip.vision." + key);
+  }
+}
+
 void TinyCheckpoint::write(const std::filesystem::path& folder) const {
   json header = {{"__metadata__", {{"format", "pt"}}}};
   std::string data;
@@ -263,6 +311,7 @@ void TinyCheckpoint::write(const std::filesystem::path& folder) const {
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
   write_file(folder / "model.safetensors", std::string(length.begin(), length.end()) + text + data);
   write_file(folder / "config.json", config.dump());
+  write_file(folder / "preprocessor_config.json", preprocessing.dump());
   write_file(folder / "tokenizer.json", tokenizer.dump());
   write_file(folder / "tokenizer_config.json",
              R"({"bos_token": "<|endoftext|>", "eos_token": {"content": "<|im_end|>"}})");

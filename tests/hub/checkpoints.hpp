@@ -18,10 +18,14 @@ struct TinyCheckpoint {
   /// three for each expert. Published checkpoints come in both forms.
   explicit TinyCheckpoint(const TinyModel& model);
 
+  /// The model's tower, as `tower_file` has it.
+  void add_tower(const TinyModel& model);
+
   void write(const std::filesystem::path& folder) const;
 
   nlohmann::json config;
   nlohmann::json tokenizer;
+  nlohmann::json preprocessing;  // null without a tower
   std::map<std::string, Entry> tensors;
 };
 

@@ -9,6 +9,7 @@
 #include "support/errors.hpp"
 #include "support/folders.hpp"
 #include "support/random.hpp"
+#include "support/tiny_tower.hpp"
 
 namespace lode::test {
 namespace {
@@ -100,6 +101,25 @@ TEST_F(Convert, WritesTheDraftLayerAlone) {
   job.only_draft = false;
   std::erase_if(checkpoint.tensors, [](const auto& t) { return !t.first.starts_with("mtp."); });
   expect_same_tensors(convert(checkpoint), expected, 1e-6F);
+}
+
+TEST_F(Convert, WritesTheTowerAloneOrNotAtAll) {
+  TinyCheckpoint checkpoint(model);
+  checkpoint.add_tower(model);
+  expect_same_tensors(convert(checkpoint), Gguf(model.write(folder.path())), 1e-6F);
+
+  job.only_tower = true;
+  const Gguf expected(tower_file(model).write(folder / "mmproj.gguf"));
+  const Gguf actual = convert(checkpoint);
+  expect_same_tensors(actual, expected, 1e-6F);
+  for (const auto& [key, value] : expected.metadata().entries()) {
+    EXPECT_TRUE(actual.metadata().entries().at(key) == value) << key;
+  }
+
+  checkpoint.tensors["model.visual.deepstack.weight"] = checkpoint.tensors.at("lm_head.weight");
+  EXPECT_THAT(refusal([&] { convert(checkpoint); }), HasSubstr("visual.deepstack"));
+  checkpoint.config.erase("vision_config");
+  EXPECT_THAT(refusal([&] { convert(checkpoint); }), HasSubstr("vision_config"));
 }
 
 TEST_F(Convert, NamesWhatIsWrongWithACheckpoint) {

@@ -21,3 +21,17 @@ def test_converted_model_computes_what_transformers_does(lode, tmp_path, arch):
         subprocess.run([*command, "--out", out, *options], check=True)
         error = np.fromfile(out, "<f4") - np.fromfile(tmp_path / expected, "<f4")
         assert np.abs(error).max() < 1e-3
+
+
+def test_converted_tower_computes_what_transformers_does(cli, tmp_path):
+    pytest.importorskip("transformers", minversion="5.17")
+    np = pytest.importorskip("numpy")
+    oracle = [sys.executable, ORACLE, "qwen35moe", tmp_path, "--checkpoint", "--images"]
+    subprocess.run(oracle, check=True)
+    tower, out = tmp_path / "converted.gguf", tmp_path / "ours.f32"
+    cli("convert", tmp_path / "tower", "--only-mmproj", "--out", tower)
+    options = ["--device", "reference", "--tokens", tmp_path / "tokens.txt", "--mmproj", tower]
+    options += [f"--image={image}" for image in sorted(tmp_path.glob("*.png"))]
+    cli("logits", tmp_path / "model.gguf", *options, "--out", out)
+    error = np.fromfile(out, "<f4") - np.fromfile(tmp_path / "logits.f32", "<f4")
+    assert np.abs(error).max() < 1e-3
