@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -81,23 +82,26 @@ struct Connect {
   bool checks = false;
 
   void run() const {
-    const Connection connection{server.url(), server.key(), context()};
+    const Connection connection = ask_server();
     const Client client = describe_client(app, connection);
     if (writes) write(client, connection.key);
     if (checks) check(client);
     if (!writes && !checks) print(client);
   }
 
-  int context() const try {
+  Connection ask_server() const try {
     const Json models = server.call("/v1/models");
-    const int tokens = models.at("data").at(0).at("meta").at("n_ctx");
+    const Json& model = models.at("data").at(0);
+    const Json& inputs = model.at("architecture").at("input_modalities");
+    const int tokens = model.at("meta").at("n_ctx");
     if (tokens < kUsefulContext) {
       log_warning(
           "the server's context has {} tokens, and a coding agent wants {} or more: see "
           "`lode list` and --max-context",
           tokens, kUsefulContext);
     }
-    return tokens;
+    return {server.url(), server.key(), tokens,
+            std::count(inputs.begin(), inputs.end(), "image") > 0};
   } catch (const Json::exception&) {
     fail("the server at {} is not Lode: give --port", server.url());
   } catch (const ConnectionError&) {
@@ -106,7 +110,7 @@ struct Connect {
         "no server answers at {}, so this assumes a context of {} tokens. Run it again "
         "once `lode serve` is up",
         server.url(), kUsefulContext);
-    return kUsefulContext;
+    return {server.url(), server.key(), kUsefulContext};
   }
 
   void check(const Client& client) const {

@@ -60,6 +60,17 @@ def test_prints_writes_and_checks_the_same_settings(cli, home, greeter, at, app)
     assert "answers" in cli("connect", app, "--check", *at)
 
 
+def test_clients_learn_whether_the_server_reads_images(cli, start, tower, at):
+    seeing = ["--port", start(GREETER, *tower).rsplit(":", 1)[1]]
+    for where, images in (at, False), (seeing, True):
+        model = json.loads(cli("connect", "opencode", *where))["provider"]["lode"]["models"]["lode"]
+        assert model["attachment"] is images
+        assert model["modalities"]["input"] == ["text", "image"][: 1 + images]
+        provider = json.loads(cli("connect", "zed", *where))["language_models"]["openai_compatible"]
+        assert provider["lode"]["available_models"][0]["capabilities"]["images"] is images
+        assert cli("connect", "cline", *where).split()[-1] == ("on" if images else "off")
+
+
 def test_without_a_server_it_prints_the_defaults(cli):
     nowhere = ["--port", free_port()]
     result = cli.run("connect", "codex", *nowhere)

@@ -1,5 +1,7 @@
 #include "cli/connect/clients.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -73,7 +75,11 @@ Client opencode(const Connection& server) {
        {{"provider", "lode", "npm"}, R"("@ai-sdk/openai-compatible")"},
        {{"provider", "lode", "options", "baseURL"}, api_url(server)},
        {{"provider", "lode", "models", "lode", "limit"},
-        fmt::format(R"({{"context": {}, "output": {}}})", server.context, output_limit(server))}},
+        fmt::format(R"({{"context": {}, "output": {}}})", server.context, output_limit(server))},
+       {{"provider", "lode", "models", "lode", "attachment"}, fmt::to_string(server.reads_images)},
+       {{"provider", "lode", "models", "lode", "modalities"},
+        fmt::format(R"({{"input": ["text"{}], "output": ["text"]}})",
+                    server.reads_images ? R"(, "image")" : "")}},
       ""};
   if (!server.key.empty()) {
     client.settings.push_back(
@@ -86,9 +92,9 @@ Client opencode(const Connection& server) {
 Client zed(const Connection& server) {
   const std::string models = fmt::format(
       R"([{{"name": {}, "display_name": "Lode", "max_tokens": {}, "max_output_tokens": {},
-            "capabilities": {{"tools": true, "images": false, "parallel_tool_calls": true,
+            "capabilities": {{"tools": true, "images": {}, "parallel_tool_calls": true,
                               "prompt_cache_key": false, "interleaved_reasoning": true}}}}])",
-      kModel, server.context, output_limit(server));
+      kModel, server.context, output_limit(server), server.reads_images);
   return {"Zed",
           kChatRoute,
           folder("XDG_CONFIG_HOME", ".config") / "zed/settings.json",
@@ -112,8 +118,9 @@ Client cline(const Connection& server) {
                       "  Model ID             lode\n"
                       "  Context Window Size  {}\n"
                       "  Max Output Tokens    {}\n"
-                      "  Supports Images      off",
-                      server.url, some_key(server), server.context, output_limit(server))};
+                      "  Supports Images      {}",
+                      server.url, some_key(server), server.context, output_limit(server),
+                      server.reads_images ? "on" : "off")};
 }
 
 Client open_webui(const Connection& server) {

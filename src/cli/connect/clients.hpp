@@ -11,6 +11,7 @@ struct Connection {
   std::string url;  // without /v1
   std::string key;  // empty if the server needs none
   int context = 0;
+  bool reads_images = false;
 };
 
 struct Client {
