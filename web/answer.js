@@ -2,11 +2,17 @@
 import {complete} from './api.js';
 import {settings} from './settings.js';
 
+function contentOf({content, images}) {
+  if (!images?.length) return content;
+  const parts = images.map((url) => ({type: 'image_url', image_url: {url}}));
+  return [...parts, {type: 'text', text: content}];
+}
+
 function requestFor(messages) {
   const {system, temperature, thinking} = settings();
   // With the earlier thinking, the prompt continues the one that the server has cached.
-  const turns = messages.map(({role, content, thinking}) => {
-    return {role, content, reasoning_content: thinking};
+  const turns = messages.map((message) => {
+    return {role: message.role, content: contentOf(message), reasoning_content: message.thinking};
   });
   return {
     messages: system.trim() ? [{role: 'system', content: system}, ...turns] : turns,

@@ -1,5 +1,6 @@
 // The chat on show: its messages, the box to write in, and the answers under way.
 import {fillAnswer} from './answer.js';
+import {imagesRead, setUpAttachments, takeImages} from './attachments.js';
 import {$, fit, submitOnEnter} from './dom.js';
 import {Chat} from './history.js';
 import {AnswerView, QuestionView} from './message.js';
@@ -13,7 +14,7 @@ let onSaved;
 const underWay = new Map();
 
 const actions = {
-  edit: (message, text) => ask(message.parent, text),
+  edit: (message, text) => ask(message.parent, text, message.images),
   retry: (message) => answer(message.parent),
   turnTo(message, label) {
     chat.turnTo(message);
@@ -110,8 +111,8 @@ async function answer(parent, ...unsaved) {
   await save();
 }
 
-function ask(parent, text) {
-  const question = chat.add(parent, 'user', text);
+function ask(parent, text, images) {
+  const question = Object.assign(chat.add(parent, 'user', text), {images});
   return answer(question.id, question);
 }
 
@@ -143,10 +144,14 @@ export function setUpChat(saved) {
   onSaved = saved;
   const prompt = $('#prompt');
   submitOnEnter(prompt);
-  $('#composer').onsubmit = (event) => {
+  setUpAttachments();
+  $('#composer').onsubmit = async (event) => {
     event.preventDefault();
-    if (!prompt.value.trim() || underWay.has(chat.id)) return;
-    ask(chat.branch.at(-1)?.id ?? null, prompt.value);
+    await imagesRead();
+    if (underWay.has(chat.id)) return;
+    const images = takeImages();
+    if (!prompt.value.trim() && !images.length) return;
+    ask(chat.branch.at(-1)?.id ?? null, prompt.value, images);
     prompt.value = '';
     fit(prompt);
   };

@@ -90,7 +90,7 @@ export class Chat {
 
   /** Saves which branch is on show, and these messages. */
   save(...changed) {
-    const title = this.branch[0].content.trim().slice(0, 100);
+    const title = this.branch[0].content.trim().slice(0, 100) || 'Image';
     return write((chats, messages) => {
       chats.put({id: this.id, title, last: this.#last, changed: Date.now()});
       for (const message of changed) messages.put(message);

@@ -78,6 +78,7 @@ async function describeModel() {
   $('#context').textContent =
       `${format.number(props.default_generation_settings.n_ctx)} tokens of context`;
   $('#think').hidden = !props.chat_template.includes('enable_thinking');
+  $('#attach').hidden = !props.modalities.vision;
 }
 
 addEventListener('unhandledrejection', (event) => notify(event.reason.message));

@@ -1,4 +1,5 @@
 // How a message looks, and the buttons under it.
+import {picture} from './attachments.js';
 import {copyButton, element, fit, iconButton, submitOnEnter} from './dom.js';
 import * as format from './format.js';
 import {MarkdownView} from './markdown.js';
@@ -38,6 +39,7 @@ export class QuestionView {
   element = article('question', 'You');
   #message;
   #actions;
+  #images;
   #text;
   #edit = iconButton('edit', 'Edit', () => this.#openEditor());
   #footer = element('footer');
@@ -45,8 +47,9 @@ export class QuestionView {
   constructor(message, actions) {
     this.#message = message;
     this.#actions = actions;
+    this.#images = element('div', {className: 'images'}, ...message.images?.map(picture) ?? []);
     this.#text = element('p', {className: 'plain', dir: 'auto'}, message.content);
-    this.element.append(this.#text, this.#footer);
+    this.element.append(this.#images, this.#text, this.#footer);
   }
 
   update(siblings) {
@@ -58,7 +61,7 @@ export class QuestionView {
     const area = element('textarea', {value: this.#message.content, rows: 1});
     area.setAttribute('aria-label', 'Edit the message');
     const close = () => {
-      this.element.replaceChildren(this.#text, this.#footer);
+      this.element.replaceChildren(this.#images, this.#text, this.#footer);
       this.#edit.focus();
     };
     const form = element(
@@ -67,7 +70,8 @@ export class QuestionView {
         element('button', {className: 'primary'}, 'Send'));
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (area.value.trim()) this.#actions.edit(this.#message, area.value);
+      const says = area.value.trim() || this.#message.images?.length;
+      if (says) this.#actions.edit(this.#message, area.value);
     };
     form.onkeydown = (event) => {
       if (event.key !== 'Escape') return;
@@ -75,7 +79,7 @@ export class QuestionView {
       close();
     };
     submitOnEnter(area);
-    this.element.replaceChildren(form);
+    this.element.replaceChildren(this.#images, form);
     fit(area);
     area.focus();
   }

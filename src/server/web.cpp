@@ -15,7 +15,8 @@ namespace {
 /// Even if a model's text got past the page's own care, it could run nothing and reach no other
 /// server. KaTeX lays out formulas with inline styles.
 constexpr const char* kContentPolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' "
+    "data:; "
     "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'";
 

@@ -1,6 +1,7 @@
 """The web page, in headless Chromium, against the real server."""
 
 import json
+import mimetypes
 import os
 import random
 import re
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from parrot import Script
+from pictures import blots, data_url, saved
 from playwright.sync_api import expect, sync_playwright
 from talking import GREETER, SLOW, SLOWLY, ask, chat, write_parrot
 
@@ -60,6 +62,11 @@ def visit(browser):
 @pytest.fixture(scope="module")
 def writer(start):
     return start(WRITER, "--allowed-host", "lode.test")
+
+
+@pytest.fixture(scope="module")
+def seer(start, tower):
+    return start(GREETER, *tower, "--max-image-tokens", 64)
 
 
 @pytest.fixture(scope="module")
@@ -276,6 +283,81 @@ def test_chats_are_saved_shared_between_tabs_and_deleted(visit, greeter):
     expect(page.locator("#welcome")).to_be_visible()
     page.reload()
     expect(chats).to_have_text(["Second"])
+
+
+def hand_over(page, event, file, text=None):
+    """Pastes or drops a PNG file, with `text` as its plain and its rich form if that is given."""
+    page.evaluate(
+        """([event, bytes, text]) => {
+          const data = new DataTransfer();
+          data.items.add(new File([new Uint8Array(bytes)], 'a.png', {type: 'image/png'}));
+          if (text) for (const type of ['text/plain', 'text/html']) data.setData(type, text);
+          const options = {bubbles: true, clipboardData: data, dataTransfer: data};
+          const Kind = event === 'paste' ? ClipboardEvent : DragEvent;
+          document.querySelector('#prompt').dispatchEvent(new Kind(event, options));
+        }""",
+        [event, list(file), text],
+    )
+
+
+def pick(page, name, file):
+    with page.expect_file_chooser() as chooser:
+        button(page, "Attach images").click()
+    kind = mimetypes.guess_type(name)[0]
+    chooser.value.set_files({"name": name, "mimeType": kind, "buffer": file})
+
+
+def images_in(message):
+    return [part["image_url"]["url"] for part in message["content"][:-1]]
+
+
+def test_images_are_picked_pasted_dropped_and_kept(visit, seer):
+    page = visit(seer)
+    files = [saved(blots(seed=seed)) for seed in range(4)]
+    pick(page, "0.png", files[0])
+    expect(page.locator("#attached img")).to_have_count(1)
+    hand_over(page, "paste", files[1])
+    hand_over(page, "paste", files[1], text="A table")
+    hand_over(page, "drop", files[2])
+    hand_over(page, "drop", files[3])
+    expect(page.locator("#attached img")).to_have_count(4)
+    button(page, "Remove image 3").click()
+    kept = [data_url(files[index]) for index in (0, 1, 3)]
+    assert images_in(say(page, "")["messages"][0]) == kept
+    expect(page.locator(".answer")).to_contain_text("Hello there!")
+    expect(page.locator("#attached img")).to_have_count(0)
+    expect(page.locator("#chats a")).to_have_text("Image")
+
+    page.reload()
+    expect(page.get_by_alt_text("Image 3")).to_have_js_property("naturalWidth", 90)
+    button(page, "Edit").click()
+    page.get_by_label("Edit the message").fill("What are they?")
+    page.keyboard.press("Enter")
+    expect(page.locator(".question .versions")).to_have_text("2 / 2")
+    expect(button(page, "Retry")).to_be_visible()
+    first, _, last = say(page, "Thanks")["messages"]
+    assert (images_in(first), first["content"][-1]["text"]) == (kept, "What are they?")
+    assert last["content"] == "Thanks"
+
+
+def test_the_page_converts_what_the_server_would_refuse(visit, seer):
+    page = visit(seer)
+    pick(page, "notes.txt", b"No image")
+    expect(page.locator("#notice")).to_contain_text("Cannot read notes.txt")
+    pick(page, "large.bmp", saved(blots((4096, 2048)), "BMP"))
+    (url,) = images_in(say(page, "Look")["messages"][0])
+    assert url.startswith("data:image/jpeg;")
+    expect(page.get_by_alt_text("Image 1")).to_have_js_property("naturalWidth", 2897)
+    expect(page.locator(".answer")).to_contain_text("Hello there!")
+
+
+def test_without_a_tower_the_page_takes_no_images(visit, greeter):
+    page = visit(greeter)
+    expect(page.locator("#context")).to_contain_text("tokens")
+    expect(button(page, "Attach images")).to_be_hidden()
+    hand_over(page, "drop", saved(blots()))
+    expect(page.locator("#notice")).to_contain_text("reads no images")
+    assert say(page, "Hi")["messages"] == [{"role": "user", "content": "Hi"}]
 
 
 def test_stopping_frees_the_server_and_keeps_the_text(visit, slow):
