@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "cpu/device.hpp"
 #include "memory/expert_tiers.hpp"
 
@@ -55,6 +56,9 @@ bool Runner::encode_step(const Rows& rows) {
     if (!read || !placed.image->vectors.empty()) continue;
     if (!tower_) tower_ = device_.open_tower();
     if (!tower_) tower_ = cpu::open_cpu(threads_)->open_tower();
+    if (placed.image->steps == 0) {
+      log_info("Encoding an image of {} tokens", placed.image->positions());
+    }
     model_.tower()->advance(*placed.image, *tower_);
     return true;
   }
