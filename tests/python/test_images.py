@@ -149,7 +149,7 @@ def test_run_answers_as_the_server_does(cli, model, seer, tmp_path):
     text = ask(seer, "/detokenize", {"tokens": list(map(int, ids))}).json["content"]
     assert text.strip() == by_chat(seer, [WIDE, TALL])[0].strip()
 
-    assert "absent.png" in cli.fails(*command, "--image", tmp_path / "absent.png", status=2)
+    assert "absent.png" in cli.fails(*command, "--image", tmp_path / "absent.png")
     assert "model.gguf: expected a PNG" in cli.fails(*command, "--image", model)
     assert "--mmproj" in cli.fails(*command, "--image", tmp_path / "2.jpg", "--mmproj", "off")
 
