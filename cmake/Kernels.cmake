@@ -27,7 +27,7 @@ function(lode_embed_kernels target)
       DEPFILE ${image}.d
       COMMENT "Compiling the kernels of ${name}.cu")
     list(APPEND images ${image})
-    string(APPEND embeddings "LODE_EMBED(${name}, \"${image}\")\n")
+    string(APPEND embeddings "LODE_EMBED(lode_module_${name}, \"${image}\")\n")
     string(APPEND modules "lode_module_${name}, ")
   endforeach()
 

@@ -1,8 +1,16 @@
-# What `cmake --install` lays out, and `cpack` makes into a .deb and an archive.
-include(GNUInstallDirs)
+# What `cmake --install` lays out, and `cpack` makes into a .deb and an archive, or a zip.
+if(WIN32)
+  set(CMAKE_INSTALL_BINDIR .)
+  set(CMAKE_INSTALL_DOCDIR docs)
+  target_sources(lode PRIVATE windows/lode.rc)
+  set_source_files_properties(windows/lode.rc TARGET_DIRECTORY lode PROPERTIES
+    OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/windows/lode.manifest)
+else()
+  include(GNUInstallDirs)
+  install(FILES lode.service DESTINATION lib/systemd/user)
+endif()
 
 install(TARGETS lode)
-install(FILES lode.service DESTINATION lib/systemd/user)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 
@@ -15,9 +23,15 @@ foreach(header boost/version.hpp CLI/CLI.hpp fmt/format.h nlohmann/json.hpp)
   list(APPEND embedded ${path})
 endforeach()
 if(LODE_PORTABLE)
-  find_library(runtime stdc++ PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} NO_CACHE)
+  find_library(runtime stdc++ PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} NO_CACHE
+               NO_CMAKE_FIND_ROOT_PATH)
   list(APPEND embedded ${OPENSSL_CRYPTO_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${runtime}
        ${PNG_LIBRARY} ${ZLIB_LIBRARY} ${TURBOJPEG_LIBRARY} ${WEBP_LIBRARY} ${GIF_LIBRARY})
+endif()
+if(WIN32)
+  find_library(threads winpthread NO_CACHE)
+  list(APPEND embedded ${threads})
+  file(GLOB notices ${LODE_WINDOWS_LIBRARIES}/licences/*)
 endif()
 configure_file(licences.cmake.in licences.cmake @ONLY)
 install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/licences.cmake)
@@ -29,12 +43,17 @@ string(REGEX REPLACE "// ?" "" notice "${notice}")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ggml "${notice}")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ggml DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences)
 
-set(CPACK_GENERATOR DEB TGZ)
+if(WIN32)
+  set(CPACK_GENERATOR ZIP)
+  set(CPACK_PACKAGE_FILE_NAME lode-${PROJECT_VERSION}-windows-x64)
+else()
+  set(CPACK_GENERATOR DEB TGZ)
+  set(CPACK_PACKAGE_FILE_NAME lode-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+endif()
 set(CPACK_PACKAGE_CONTACT "The Lode project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference engine and server for language models on one PC")
 set(CPACK_PACKAGE_DESCRIPTION "Lode runs Qwen3.8-Flash-Next and its relatives on an NVIDIA card or the CPU.
 It serves OpenAI's and Anthropic's APIs, and a web page to chat in.")
-set(CPACK_PACKAGE_FILE_NAME lode-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_STRIP_FILES ON)
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

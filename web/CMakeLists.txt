@@ -1,4 +1,5 @@
 # The library lode_web holds the page, and the system's copies of the libraries that the page uses.
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE NEVER)  # a cross build takes the same ones
 set(places /usr/share/javascript /usr/share/nodejs)
 find_file(LODE_MARKED NAMES marked/marked.min.js PATHS ${places} REQUIRED)
 find_file(LODE_DOMPURIFY NAMES dompurify/dist/purify.min.js PATHS ${places} REQUIRED)
@@ -40,4 +41,4 @@ configure_file(files.cpp.in files.cpp @ONLY)
 set(source ${CMAKE_CURRENT_BINARY_DIR}/files.cpp)
 set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${embedded}")
 add_library(lode_web STATIC ${source})
-target_include_directories(lode_web PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(lode_web PUBLIC ${PROJECT_SOURCE_DIR} PRIVATE ${PROJECT_SOURCE_DIR}/src)

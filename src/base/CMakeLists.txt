@@ -1,4 +1,10 @@
-lode_library(base Threads::Threads OpenSSL::Crypto ${CMAKE_DL_LIBS})
+lode_library(base Threads::Threads)
+
+if(WIN32)
+  target_link_libraries(lode_base PRIVATE ${CURL_LIBRARY} bcrypt crypt32 setupapi ws2_32)
+else()
+  target_link_libraries(lode_base PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+endif()
 
 # fmt is compiled once, in fmt.cpp: Debian ships no static library, and the header-only form
 # doubles the compile time of every file.

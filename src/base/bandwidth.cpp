@@ -1,14 +1,12 @@
 #include "base/bandwidth.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/memory.hpp"
+#include "base/os.hpp"
 #include "base/stopwatch.hpp"
 #include "base/thread_pool.hpp"
 
@@ -45,12 +43,13 @@ double measure_ram_bandwidth(int threads) {
 }
 
 std::optional<double> measure_disk_bandwidth(const std::filesystem::path& file) {
-  const Descriptor descriptor(open(file.c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC));
+  const Descriptor cached(os::open_file(file, os::Access::kRead));
+  const Descriptor direct(os::reopen_direct(cached.number()));
   const Pages buffer(kBlockBytes);
   const Stopwatch clock;
   size_t total = 0;
   while (total < kMostDiskBytes && (total < kLeastDiskBytes || clock.seconds() < 1)) {
-    const ssize_t count = read(descriptor.number(), buffer.data(), buffer.size());
+    const int64_t count = os::read_at(direct.number(), total, buffer.as<std::byte>());
     if (count <= 0) break;
     total += count;
   }

@@ -1,14 +1,9 @@
 #include "base/disk.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/os.hpp"
 
 namespace lode {
 namespace {
@@ -16,25 +11,22 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail_to(std::string_view verb, const fs::path& path) {
-  const bool full = errno == ENOSPC || errno == EDQUOT;
-  fail("cannot {} {}: {}{}", verb, path.string(), std::generic_category().message(errno),
-       full ? ". Free some space and try again" : "");
+  const std::error_code error = os::last_error();
+  fail("cannot {} {}: {}{}", verb, path.string(), error.message(),
+       os::means_full_disk(error) ? ". Free some space and try again" : "");
 }
 
-int open_or_fail(const fs::path& path, int flags) {
-  const int number = open(path.c_str(), flags | O_CLOEXEC, 0666);
-  if (number < 0) fail_to("open", path);
-  return number;
+void restrict_to_owner(const fs::path& path) {
+  if (!os::restrict_to_owner(path)) fail_to("keep other users out of", path);
 }
 
-/// Calls pread or pwrite until all of `bytes` have moved.
+/// Calls read_at or write_at until all of `bytes` have moved.
 void move_all(auto call, int descriptor, auto bytes, uint64_t offset, std::string_view verb,
               const fs::path& path) {
   while (!bytes.empty()) {
-    const ssize_t count = call(descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count == 0) errno = ENODATA;
-    if (count <= 0) fail_to(verb, path);
+    const int64_t count = call(descriptor, offset, bytes);
+    if (count < 0) fail_to(verb, path);
+    if (count == 0) fail("cannot {} {}: it ends at byte {}", verb, path.string(), offset);
     bytes = bytes.subspan(count);
     offset += count;
   }
@@ -53,48 +45,59 @@ void make_folder(const fs::path& path) {
   }
 }
 
-uint64_t allocated_bytes(const fs::path& path) {
-  constexpr uint64_t kBlockBytes = 512;
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? status.st_blocks * kBlockBytes : 0;
+void make_private_folder(const fs::path& path) {
+  make_folder(path);
+  restrict_to_owner(path);
+}
+
+// Others may be able to read the file's folder, so it is written in one that they cannot.
+void write_privately(const fs::path& path, const std::function<void(const fs::path&)>& write) {
+  struct Workshop {
+    fs::path folder;
+    ~Workshop() {
+      std::error_code still_in_use;
+      remove(folder, still_in_use);
+    }
+  };
+  const Workshop workshop{path.parent_path() / ".saving"};
+  make_private_folder(workshop.folder);
+  const fs::path draft = workshop.folder / path.filename();
+  write(draft);
+  restrict_to_owner(draft);
+  if (!os::replace(draft, path)) fail_to("write", path);
 }
 
 void write_private_file(const fs::path& path, std::string_view text) {
-  struct Mask {
-    mode_t before = umask(S_IRWXG | S_IRWXO);
-    ~Mask() { umask(before); }
-  };
-  const Mask mask;
-  write_file(path, text);
+  write_privately(path, [&](const fs::path& draft) { write_file(draft, text); });
 }
 
 RandomAccessFile::RandomAccessFile(fs::path path)
-    : path_(std::move(path)), descriptor_(open_or_fail(path_, O_RDWR | O_CREAT | O_NOFOLLOW)) {}
+    : path_(std::move(path)), descriptor_(os::open_file(path_, os::Access::kUpdate)) {
+  if (descriptor_.number() < 0) fail_to("open", path_);
+}
 
 void RandomAccessFile::read(uint64_t offset, std::span<std::byte> out) const {
-  move_all(pread, descriptor_.number(), out, offset, "read", path_);
+  move_all(os::read_at, descriptor_.number(), out, offset, "read", path_);
 }
 
 void RandomAccessFile::write(uint64_t offset, std::span<const std::byte> bytes) const {
-  move_all(pwrite, descriptor_.number(), bytes, offset, "write", path_);
+  move_all(os::write_at, descriptor_.number(), bytes, offset, "write", path_);
 }
 
 void RandomAccessFile::resize(uint64_t size) const {
-  if (ftruncate(descriptor_.number(), static_cast<off_t>(size)) != 0) fail_to("write", path_);
+  if (!os::resize(descriptor_.number(), size)) fail_to("write", path_);
 }
 
 void RandomAccessFile::write_back(uint64_t offset, uint64_t count) const {
-  sync_file_range(descriptor_.number(), static_cast<off_t>(offset), static_cast<off_t>(count),
-                  SYNC_FILE_RANGE_WRITE);
+  os::write_back(descriptor_.number(), offset, count);
 }
 
 void RandomAccessFile::sync() const {
-  if (fsync(descriptor_.number()) != 0) fail_to("write", path_);
+  if (!os::sync(descriptor_.number())) fail_to("write", path_);
 }
 
-// A file system that has no locks grants them all.
-FolderLock::FolderLock(const fs::path& folder)
-    : descriptor_(open_or_fail(folder, O_RDONLY | O_DIRECTORY)),
-      held_(flock(descriptor_.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {}
+FolderLock::FolderLock(const fs::path& folder) : descriptor_(os::lock_folder(folder, busy_)) {
+  if (descriptor_.number() < 0 && !busy_) fail_to("open", folder);
+}
 
 }  // namespace lode

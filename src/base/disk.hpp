@@ -1,6 +1,8 @@
 // Files that are written in place, locked or kept private, and the space that they take.
 #pragma once
 
+#include <functional>
+
 #include "base/file.hpp"
 
 namespace lode {
@@ -11,10 +13,16 @@ bool is_there(const std::filesystem::path& path);
 /// Makes a folder and its parents, unless they are there.
 void make_folder(const std::filesystem::path& path);
 
+/// The same, and only its owner may enter it.
+void make_private_folder(const std::filesystem::path& path);
+
 /// The disk space that a file takes, which leaves out its holes. 0 if it is missing.
 uint64_t allocated_bytes(const std::filesystem::path& path);
 
-/// Like write_file, but only its owner can ever read the file.
+/// Has `write` make a file at the path that it is given, which then takes the place of `path`. Only
+/// its owner can ever read it.
+void write_privately(const std::filesystem::path& path,
+                     const std::function<void(const std::filesystem::path&)>& write);
 void write_private_file(const std::filesystem::path& path, std::string_view text);
 
 /// A file that several threads read and write at any offset. It is created if it is missing.
@@ -42,11 +50,11 @@ class FolderLock {
   explicit FolderLock(const std::filesystem::path& folder);
 
   /// False if another process has the lock.
-  explicit operator bool() const { return held_; }
+  explicit operator bool() const { return !busy_; }
 
  private:
+  bool busy_ = false;
   Descriptor descriptor_;
-  bool held_;
 };
 
 }  // namespace lode

@@ -3,8 +3,16 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/platform.hpp"
 
 namespace lode {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kHome = kOnWindows ? "USERPROFILE" : "HOME";
+
+}  // namespace
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -12,12 +20,19 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
-std::filesystem::path user_folder(const char* variable, std::string_view in_home) {
-  if (const auto base = environment_variable(variable))
-    return std::filesystem::path(*base) / "lode";
-  const auto home = environment_variable("HOME");
-  if (!home) fail("cannot tell where Lode's files go: set HOME or {}", variable);
-  return std::filesystem::path(*home) / in_home / "lode";
+std::optional<fs::path> home_folder() { return environment_variable(kHome); }
+
+fs::path base_folder(const char* variable, std::string_view in_home) {
+  if (const auto base = environment_variable(variable)) return *base;
+  const auto home = home_folder();
+  if (!home) fail("cannot tell where the files go: set {} or {}", kHome, variable);
+  return *home / fs::path(in_home).make_preferred();
+}
+
+fs::path user_folder(const char* variable, std::string_view in_home) {
+  const bool local = kOnWindows && !environment_variable(variable);
+  return (local ? base_folder("LOCALAPPDATA", "AppData/Local") : base_folder(variable, in_home)) /
+         "lode";
 }
 
 }  // namespace lode

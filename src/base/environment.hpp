@@ -9,7 +9,12 @@ namespace lode {
 /// A variable that is set but empty counts as unset.
 std::optional<std::string> environment_variable(const char* name);
 
-/// Lode's folder under an XDG base folder: the one that `variable` names, else `in_home`.
+std::optional<std::filesystem::path> home_folder();
+
+/// The folder that `variable` names, else `in_home`.
+std::filesystem::path base_folder(const char* variable, std::string_view in_home);
+
+/// Lode's folder under an XDG base folder. On Windows, every one defaults to %LOCALAPPDATA%.
 std::filesystem::path user_folder(const char* variable, std::string_view in_home);
 
 }  // namespace lode

@@ -16,19 +16,23 @@ namespace {
 constexpr size_t kMostBodyBytes = size_t{16} << 20;
 constexpr long kReceiveBytes = 512 << 10;
 
-SharedLibrary open_curl() {
-  auto library = SharedLibrary::open("libcurl.so.4");
+// NOLINTBEGIN(bugprone-macro-parentheses): it names a member
+#ifdef CURL_STATICLIB
+#define LODE_CURL(name) decltype(&curl_##name) name = &curl_##name
+#else
+/// Loaded on first use: linking the system's would pull some thirty libraries into every start.
+const SharedLibrary& libcurl() {
+  static const auto library = SharedLibrary::open("libcurl.so.4");
   if (!library) fail("this needs libcurl: install the package libcurl4");
   return *library;
 }
 
-/// Loaded on first use: linking libcurl would pull some thirty libraries into every start.
-struct Curl {
-// NOLINTBEGIN(bugprone-macro-parentheses): it names a member
 #define LODE_CURL(name) \
-  decltype(&curl_##name) name { library.function<decltype(curl_##name)>("curl_" #name) }
-  // NOLINTEND(bugprone-macro-parentheses)
-  SharedLibrary library = open_curl();
+  decltype(&curl_##name) name = libcurl().function<decltype(curl_##name)>("curl_" #name)
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+
+struct Curl {
   LODE_CURL(global_init);
   LODE_CURL(easy_init);
   LODE_CURL(easy_cleanup);
@@ -58,6 +62,8 @@ class Transfer {
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_NOSIGNAL, 1L);
+    // On Windows, a list of revoked certificates that is out of reach would fail the call.
+    set(CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_REVOKE_BEST_EFFORT});
     set(CURLOPT_BUFFERSIZE, kReceiveBytes);
     set(CURLOPT_CONNECTTIMEOUT, long{call.patience});
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);

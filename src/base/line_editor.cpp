@@ -1,129 +1,32 @@
 #include "base/line_editor.hpp"
 
-#include <histedit.h>
-#include <langinfo.h>
-#include <poll.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <clocale>
-#include <csignal>
 #include <cstdio>
 
-#include "base/shared_library.hpp"
+#include "base/os.hpp"
 
 namespace lode {
-namespace {
 
-constexpr int kHistoryLines = 1000;
+Interruptions::Interruptions() { os::catch_interruptions(true); }
 
-std::atomic<bool> interrupted = false;
-struct sigaction usual_action;
-const char* shown_prompt = "";
+Interruptions::~Interruptions() { os::catch_interruptions(false); }
 
-bool more_is_typed() {
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
-  return poll(&input, 1, 0) > 0 && input.revents == POLLIN;
-}
+bool Interruptions::take() { return os::interrupted.exchange(false); }
 
-unsigned char drop_line(EditLine* /*editor*/, int /*key*/) {
-  interrupted = true;
-  return CC_EOF;
-}
-
-/// Empty at the end of the input, or after a signal.
-std::optional<std::string> read_plain_line(const char* prompt) {
-  std::fputs(prompt, stderr);
-  std::string line;
-  for (char letter = 0; !line.ends_with('\n'); line += letter) {
-    if (::read(STDIN_FILENO, &letter, 1) != 1) return std::nullopt;
-  }
-  return line;
-}
-
-}  // namespace
-
-Interruptions::Interruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = true; };
-  sigaction(SIGINT, &action, &usual_action);
-}
-
-Interruptions::~Interruptions() { sigaction(SIGINT, &usual_action, nullptr); }
-
-bool Interruptions::take() { return interrupted.exchange(false); }
-
-class LineEditor::Libedit {
- public:
-  explicit Libedit(SharedLibrary library) : library_(std::move(library)) {
-    // In any other encoding, libedit would drop what is not ASCII.
-    std::setlocale(LC_CTYPE, "");
-    if (nl_langinfo(CODESET) != std::string_view("UTF-8")) std::setlocale(LC_CTYPE, "C.UTF-8");
-
-    history_ = {library_.function<decltype(history_init)>("history_init")(),
-                library_.function<decltype(history_end)>("history_end")};
-    editor_ = {library_.function<decltype(el_init)>("el_init")("lode", stdin, stderr, stderr),
-               library_.function<decltype(el_end)>("el_end")};
-    HistEvent event;
-    remember_(history_.get(), &event, H_SETSIZE, kHistoryLines);
-    set_(editor_.get(), EL_EDITOR, "emacs");
-    set_(editor_.get(), EL_SIGNAL, 1);
-    set_(editor_.get(), EL_HIST, remember_, history_.get());
-    set_(editor_.get(), EL_PROMPT, +[](EditLine*) { return shown_prompt; });
-    set_(editor_.get(), EL_BIND, "^W", "ed-delete-prev-word", nullptr);
-    set_(editor_.get(), EL_BIND, "\033[3~", "ed-delete-next-char", nullptr);
-    set_(editor_.get(), EL_BIND, "\t", "ed-insert", nullptr);
-
-    // As a signal, a Ctrl-C that came between two of libedit's reads would go unnoticed.
-    set_(editor_.get(), EL_SETTY, "-d", "-intr", nullptr);
-    set_(editor_.get(), EL_ADDFN, "interrupt", "Drop the line", drop_line);
-    set_(editor_.get(), EL_BIND, "^C", "interrupt", nullptr);
-  }
-
-  std::optional<std::string> read(const char* prompt) {
-    shown_prompt = prompt;
-    set_(editor_.get(), EL_PREP_TERM, 1);  // or a key pressed as the prompt appears could be lost
-    int count = 0;
-    const char* line = library_.function<decltype(el_gets)>("el_gets")(editor_.get(), &count);
-    if (line == nullptr) return std::nullopt;
-    std::string text = line;
-    HistEvent event;
-    if (text != "\n") remember_(history_.get(), &event, H_ENTER, line);
-    return text;
-  }
-
- private:
-  SharedLibrary library_;
-  decltype(&history) remember_ = library_.function<decltype(history)>("history");
-  decltype(&el_set) set_ = library_.function<decltype(el_set)>("el_set");
-  std::shared_ptr<History> history_;
-  std::shared_ptr<EditLine> editor_;
-};
-
-LineEditor::LineEditor() {
-  for (const char* name : {"libedit.so.2", "libedit.so.0"}) {  // Debian's, and everyone else's
-    const auto library = libedit_ ? std::nullopt : SharedLibrary::open(name);
-    if (library) libedit_ = std::make_unique<Libedit>(*library);
-  }
-}
+LineEditor::LineEditor() : keyboard_(os::open_keyboard()) {}
 
 LineEditor::~LineEditor() = default;
-
-std::optional<std::string> LineEditor::read_line(const char* prompt) {
-  return libedit_ ? libedit_->read(prompt) : read_plain_line(prompt);
-}
 
 std::optional<std::string> LineEditor::read() {
   std::string message;
   for (bool goes_on = true; goes_on;) {
     Interruptions::take();
-    std::optional<std::string> line = read_line(message.empty() ? "> " : ". ");
+    std::optional<std::string> line = keyboard_->read_line(message.empty() ? "> " : ". ");
     const bool was_interrupted = Interruptions::take();
     if (!line) {
       std::fputs("\n", stderr);
       return was_interrupted ? std::optional<std::string>("") : std::nullopt;
     }
-    const bool pasted = more_is_typed();
+    const bool pasted = os::more_is_typed();
     const bool continued = !pasted && line->ends_with("\\\n");
     if (continued) line->erase(line->size() - 2, 1);
     message += *line;

@@ -6,6 +6,9 @@
 #include <string>
 
 namespace lode {
+namespace os {
+class Keyboard;
+}
 
 /// While one exists, Ctrl-C is noted and does not end the process. It breaks off a read.
 class Interruptions {
@@ -19,8 +22,8 @@ class Interruptions {
   static bool take();
 };
 
-/// Reads messages with libedit's keys and history, and shows them on standard error. Where libedit
-/// is not installed, the terminal's own editing has to do.
+/// Reads messages with libedit's keys and history, and shows them on standard error. On Windows,
+/// and where libedit is not installed, the terminal's own editing has to do.
 class LineEditor {
  public:
   LineEditor();
@@ -31,11 +34,7 @@ class LineEditor {
   std::optional<std::string> read();
 
  private:
-  class Libedit;
-
-  std::optional<std::string> read_line(const char* prompt);
-
-  std::unique_ptr<Libedit> libedit_;
+  std::unique_ptr<os::Keyboard> keyboard_;
 };
 
 }  // namespace lode

@@ -1,9 +1,9 @@
 #include "base/log.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cstdio>
+
+#include "base/os.hpp"
 
 namespace lode {
 namespace {
@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 bool on_terminal() {
-  static const bool terminal = isatty(STDERR_FILENO) != 0;
+  static const bool terminal = os::is_terminal(stderr);
   return terminal;
 }
 

@@ -1,29 +1,12 @@
 #include "base/sha256.hpp"
 
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-
-#include <array>
-
-#include "base/error.hpp"
+#include <fmt/core.h>
 
 namespace lode {
 
-Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) != 1) {
-    fail("OpenSSL cannot compute SHA-256: check its configuration");
-  }
-}
-
-void Sha256::add(std::span<const std::byte> bytes) {
-  EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
-}
-
 std::string Sha256::finish() {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
   std::string text;
-  for (const unsigned char byte : digest) text += fmt::format("{:02x}", byte);
+  for (const unsigned char byte : digest()) text += fmt::format("{:02x}", byte);
   return text;
 }
 

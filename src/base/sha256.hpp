@@ -1,12 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-
-struct evp_md_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's
 
 namespace lode {
 
@@ -14,13 +13,19 @@ namespace lode {
 class Sha256 {
  public:
   Sha256();
+  Sha256(const Sha256&) = delete;
+  Sha256& operator=(const Sha256&) = delete;
 
   void add(std::span<const std::byte> bytes);
   /// In lower-case hexadecimal. Call it once.
   std::string finish();
 
  private:
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+  using Digest = std::array<unsigned char, 32>;
+
+  Digest digest();
+
+  std::shared_ptr<void> context_;  // OpenSSL's, or Windows' own
 };
 
 std::string sha256(std::span<const std::byte> bytes);

@@ -1,22 +1,20 @@
 #include "base/terminal.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <iostream>
 #include <sstream>
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/os.hpp"
 #include "base/strings.hpp"
 
 namespace lode {
 
-bool input_is_terminal() { return isatty(STDIN_FILENO) != 0; }
+bool input_is_terminal() { return os::is_terminal(stdin); }
 
-bool output_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
+bool output_is_terminal() { return os::is_terminal(stdout); }
 
 std::string read_input() {
   std::ostringstream text;
@@ -38,7 +36,5 @@ void write_output(std::string_view text) {
     fail("cannot write to standard output: {}", std::generic_category().message(errno));
   }
 }
-
-void survive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
 
 }  // namespace lode

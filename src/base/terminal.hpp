@@ -19,7 +19,8 @@ bool confirm(std::string_view question);
 /// Writes to standard output at once, and throws if that fails.
 void write_output(std::string_view text);
 
-/// Makes a write to a closed pipe an error rather than a signal.
-void survive_closed_pipes();
+/// Makes them carry bytes unchanged, a terminal show UTF-8 and escape codes, and a write to a
+/// closed pipe an error rather than a signal.
+void prepare_standard_streams();
 
 }  // namespace lode

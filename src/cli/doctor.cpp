@@ -40,7 +40,7 @@ void examine_storage(const std::optional<fs::path>& model, Facts& facts) {
     place = (*std::ranges::max_element(file.files(), {}, size))->path();
     facts.disk_bandwidth = measure_disk_bandwidth(place);
   }
-  while (!is_there(place)) place = place.parent_path();
+  while (!is_there(place) && place.has_relative_path()) place = place.parent_path();
   facts.free_disk_bytes = space(place).available;
   facts.is_hard_disk = is_on_hard_disk(place);
 }

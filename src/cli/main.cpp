@@ -3,7 +3,7 @@
 #include "cli/program.hpp"
 
 int main(int argc, char** argv) {
-  lode::survive_closed_pipes();
+  lode::prepare_standard_streams();
   lode::report_lost_mappings();
   return lode::cli::run_program({argv + 1, argv + argc});
 }

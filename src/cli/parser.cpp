@@ -105,6 +105,7 @@ Option config_option(std::filesystem::path& target) {
 const Command* parse_command_line(std::span<const Command> commands,
                                   std::vector<std::string> words) {
   CLI::App app("Lode runs and serves Qwen3.8-Flash-Next and its relatives.", "lode");
+  app.allow_windows_style_options(false);  // or a word such as /tmp would be one
   app.get_formatter()->column_width(kHelpColumn);
   app.require_subcommand(0, 1);
   const CLI::Option* version = app.add_flag("--version")->description("Print the version");
@@ -149,6 +150,7 @@ const Command* parse_command_line(std::span<const Command> commands,
 void parse_option_text(std::string_view owner, std::span<const Option> options,
                        const std::string& text) {
   CLI::App app;
+  app.allow_windows_style_options(false);
   app.set_help_flag();
   const Declared declared(app, options);
   try {

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "base/environment.hpp"
+#include "base/platform.hpp"
 #include "cli/model_choice.hpp"
 #include "cli/remote.hpp"
 #include "cli/settings.hpp"
@@ -74,10 +75,11 @@ Command serve_command() {
             option("--slot-save-path", "DIR",
                    "Where clients may save and restore conversations by name (default: nowhere)",
                    server.slot_folder),
-            option(
-                "--cache-dir", "DIR",
-                "Where conversations are saved (default: $XDG_CACHE_HOME/lode, or ~/.cache/lode)",
-                engine.cache.folder),
+            option("--cache-dir", "DIR",
+                   fmt::format("Where conversations are saved (default: {})",
+                               kOnWindows ? R"(%LOCALAPPDATA%\lode)"
+                                          : "$XDG_CACHE_HOME/lode, or ~/.cache/lode"),
+                   engine.cache.folder),
             number("--disk-cache-mib", "N",
                    "Disk space for conversations; 0 saves none (default: 32768)",
                    engine.cache.disk_mib, 0, kMostMib)},

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/disk.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
@@ -51,13 +52,6 @@ std::vector<FoundFile> find_files(const fs::path& folder) {
 
 }  // namespace
 
-void create_private_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error) fs::permissions(folder, fs::perms::owner_all, error);
-  if (error) fail("cannot create {}: {}", folder.string(), error.message());
-}
-
 CheckpointFiles::CheckpointFiles(const fs::path& cache_folder, const std::string& key,
                                  uint64_t limit, size_t state_bytes)
     : root_(cache_folder / "conversations"),
@@ -103,7 +97,7 @@ StateCheckpoint CheckpointFiles::read_manifest(const fs::path& path) const {
          file.size() < state_bytes_ + kMostManifestBytes);
   std::string manifest(file.size() - state_bytes_, '\0');
   file.read(state_bytes_, std::as_writable_bytes(std::span(manifest)));
-  expect(sha256(manifest) == path.stem());
+  expect(sha256(manifest) == path.stem().string());
 
   std::memcpy(&head, manifest.data(), sizeof head);
   const size_t token_bytes = sizeof(Token) * head.tokens;
@@ -160,8 +154,8 @@ void CheckpointFiles::write(const fs::path& path, std::span<const std::byte> hea
 
 /// Creates the folders too, since the user may empty the cache at any time.
 void CheckpointFiles::make_room(uint64_t bytes) {
-  create_private_folder(root_);
-  create_private_folder(folder_);
+  make_private_folder(root_);
+  make_private_folder(folder_);
   if (bytes >= allowance_) {
     const std::vector<FoundFile> files = find_files(root_);
     uint64_t used = 0;

@@ -7,9 +7,6 @@
 
 namespace lode {
 
-/// With its parents. Only its owner may enter it.
-void create_private_folder(const std::filesystem::path& folder);
-
 /// The folder of one key holds two kinds of file, each named by a SHA-256:
 ///
 ///     <of the file>.page             a page of the KV cache

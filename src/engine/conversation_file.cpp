@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "base/disk.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
@@ -148,14 +149,8 @@ ConversationFile save_conversation(ConversationCache& cache, const fs::path& pat
   if (saved.empty()) reject("there is no conversation to save: send a request first");
   saved.resize(std::min<size_t>(saved.size(), 2));
 
-  // Others may be able to read the folder, so the file is written in one that they cannot.
-  const fs::path workshop = path.parent_path() / ".saving";
-  create_private_folder(workshop);
-  const fs::path draft = workshop / path.filename();
-  const uint64_t bytes = write(cache, saved, draft);
-  fs::permissions(draft, fs::perms::owner_read | fs::perms::owner_write);
-  fs::rename(draft, path);
-  CheckpointFiles::remove(workshop);
+  uint64_t bytes = 0;
+  write_privately(path, [&](const fs::path& draft) { bytes = write(cache, saved, draft); });
   return {static_cast<int>(saved.front()->tokens.size()), bytes};
 }
 

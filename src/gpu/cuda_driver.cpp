@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/platform.hpp"
 #include "gpu/cuda_api.hpp"
 #include "gpu/device.hpp"
 #include "gpu/driver.hpp"
@@ -35,8 +36,9 @@ class Cuda : public cuda::Api {
 
  private:
   static SharedLibrary open_library() {
-    auto library = SharedLibrary::open("libcuda.so.1");
-    if (!library) fail<Unavailable>("no NVIDIA driver is installed (libcuda.so.1 was not found)");
+    constexpr const char* kName = kOnWindows ? "nvcuda.dll" : "libcuda.so.1";
+    auto library = SharedLibrary::open(kName);
+    if (!library) fail<Unavailable>("no NVIDIA driver is installed ({} was not found)", kName);
     return *library;
   }
 };
@@ -78,9 +80,10 @@ void require_kernels(const Card& card) {
   if (std::ranges::any_of(built, fits)) return;
   fail<Unavailable>(
       "the {0} has compute capability {1}, and this build has {2}: install the CUDA toolkit, and "
-      "build with ./run.sh or with -DLODE_CUDA_ARCHS={1}",
+      "build with {3}-DLODE_CUDA_ARCHS={1}",
       card.name, card.capability,
-      built.empty() ? "no GPU kernels" : fmt::format("kernels for {}", fmt::join(built, ", ")));
+      built.empty() ? "no GPU kernels" : fmt::format("kernels for {}", fmt::join(built, ", ")),
+      kOnWindows ? "packaging/windows.sh " : "./run.sh or with ");
 }
 
 class CudaDriver final : public Driver {

@@ -20,8 +20,8 @@ constexpr seconds kLongestPause{600};
 fs::path cache_folder() {
   if (const auto cache = environment_variable("HF_HUB_CACHE")) return *cache;
   if (const auto home = environment_variable("HF_HOME")) return fs::path(*home) / "hub";
-  if (!environment_variable("XDG_CACHE_HOME") && !environment_variable("HOME")) return {};
-  return user_folder("XDG_CACHE_HOME", ".cache").parent_path() / "huggingface/hub";
+  if (!environment_variable("XDG_CACHE_HOME") && !home_folder()) return {};
+  return base_folder("XDG_CACHE_HOME", ".cache") / "huggingface" / "hub";
 }
 
 bool may_pass(int status) { return status == 408 || status == 429 || status >= 500; }

@@ -68,7 +68,7 @@ void stream(const ConvertedTensor& tensor, WeightType type, ThreadPool& pool,
 }
 
 void describe_file(const Conversion& conversion, Metadata& keys) {
-  const std::string folder_name = canonical(conversion.folder).filename();
+  const std::string folder_name = canonical(conversion.folder).filename().string();
   keys.set_string("general.type", "model");
   keys.set_string("general.name", conversion.name.empty() ? folder_name : conversion.name);
   keys.set_integer("general.quantization_version", 2);

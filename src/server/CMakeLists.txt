@@ -1,1 +1,1 @@
-lode_library(server lode_engine lode_web Boost::headers OpenSSL::Crypto)
+lode_library(server lode_engine lode_web Boost::headers)

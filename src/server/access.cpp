@@ -1,7 +1,5 @@
 #include "server/access.hpp"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
 #include <cctype>
 
@@ -36,7 +34,10 @@ bool is_key(const ServerOptions& options, std::string_view offered) {
   const std::string digest = sha256(offered);
   bool found = false;
   for (const std::string_view key : keys_of(options)) {
-    found |= CRYPTO_memcmp(sha256(key).data(), digest.data(), digest.size()) == 0;
+    const std::string own = sha256(key);
+    volatile int difference = 0;  // or the compiler could stop at the first
+    for (size_t i = 0; i < own.size(); ++i) difference = difference | (own[i] ^ digest[i]);
+    found |= difference == 0;
   }
   return found;
 }

@@ -17,6 +17,7 @@
 #include <set>
 #include <thread>
 
+#include "base/platform.hpp"
 #include "server/errors.hpp"
 
 namespace lode {
@@ -305,7 +306,9 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
 
 class HttpServer::Listener {
  public:
-  explicit Listener(const tcp::endpoint& endpoint) : acceptor_(io_, endpoint) {}
+  // On Windows, to reuse an address is to share it with a server that is still listening.
+  explicit Listener(const tcp::endpoint& endpoint)
+      : acceptor_(io_, endpoint, /*reuse_addr=*/!kOnWindows) {}
 
   tcp::endpoint endpoint() const { return acceptor_.local_endpoint(); }
 

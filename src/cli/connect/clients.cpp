@@ -6,6 +6,7 @@
 #include "base/disk.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/platform.hpp"
 #include "text/json.hpp"
 
 namespace lode::cli {
@@ -26,14 +27,10 @@ std::string some_key(const Connection& server) { return server.key.empty() ? "no
 /// Clients keep this much of the context free for the answer.
 int output_limit(const Connection& server) { return std::min(server.context / 4, 32'000); }
 
-fs::path folder(const char* variable, std::string_view in_home) {
-  return user_folder(variable, in_home).parent_path();
-}
-
 Client claude_code(const Connection& server) {
   return {"Claude Code",
           "/v1/messages",
-          folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json",
+          base_folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json",
           {{{"env", "ANTHROPIC_BASE_URL"}, quote_text(server.url)},
            {{"env", "ANTHROPIC_AUTH_TOKEN"}, quote_text(some_key(server))},
            {{"env", "ANTHROPIC_MODEL"}, kModel},
@@ -47,7 +44,7 @@ Client claude_code(const Connection& server) {
 Client codex(const Connection& server) {
   Client client{"Codex",
                 "/v1/responses",
-                folder("CODEX_HOME", ".codex") / "config.toml",
+                base_folder("CODEX_HOME", ".codex") / "config.toml",
                 {{{"model"}, kModel},
                  {{"model_provider"}, R"("lode")"},
                  {{"model_context_window"}, std::to_string(server.context)},
@@ -63,7 +60,8 @@ Client codex(const Connection& server) {
 }
 
 Client opencode(const Connection& server) {
-  const fs::path commented = folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.jsonc";
+  const fs::path commented =
+      base_folder("XDG_CONFIG_HOME", ".config") / "opencode" / "opencode.jsonc";
   Client client{
       "OpenCode",
       kChatRoute,
@@ -89,9 +87,11 @@ Client zed(const Connection& server) {
             "capabilities": {{"tools": true, "images": false, "parallel_tool_calls": true,
                               "prompt_cache_key": false, "interleaved_reasoning": true}}}}])",
       kModel, server.context, output_limit(server));
+  const fs::path settings = kOnWindows ? base_folder("APPDATA", "AppData/Roaming") / "Zed"
+                                       : base_folder("XDG_CONFIG_HOME", ".config") / "zed";
   return {"Zed",
           kChatRoute,
-          folder("XDG_CONFIG_HOME", ".config") / "zed/settings.json",
+          settings / "settings.json",
           {{{"language_models", "openai_compatible", "lode", "api_url"}, api_url(server)},
            {{"language_models", "openai_compatible", "lode", "available_models"}, models},
            {{"agent", "default_model", "provider"}, R"("lode")"},

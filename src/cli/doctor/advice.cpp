@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/log.hpp"
+#include "base/platform.hpp"
 #include "base/strings.hpp"
 
 namespace lode::cli {
@@ -62,7 +63,8 @@ std::vector<CardFacts> read_cards(std::string_view text) {
 std::vector<std::string> read_card_users(std::string_view text) {
   std::vector<std::string> users;
   for (const auto& row : table(text, 2)) {
-    users.push_back(fmt::format("{} (pid {})", row[1].substr(row[1].rfind('/') + 1), row[0]));
+    users.push_back(
+        fmt::format("{} (pid {})", row[1].substr(row[1].find_last_of("/\\") + 1), row[0]));
   }
   return users;
 }
@@ -97,10 +99,9 @@ std::vector<std::string> advise(const Facts& facts) {
   if (!uses_card && !facts.cards.empty()) {
     advice.push_back(fmt::format("Lode cannot use the card, because {}.", facts.card_problem));
   } else if (!uses_card && facts.card_is_plugged_in) {
-    advice.emplace_back(
-        "An NVIDIA card is plugged in, but its driver does not answer. Install the driver, "
-        "restart, "
-        "and build again with ./run.sh.");
+    advice.push_back(fmt::format(
+        "An NVIDIA card is plugged in, but its driver does not answer. Install the driver{}.",
+        kOnWindows ? " and restart" : ", restart, and build again with ./run.sh"));
   }
   for (const CardFacts& card : facts.cards) advise_on(card, facts, advice);
 
