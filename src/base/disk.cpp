@@ -52,19 +52,19 @@ void make_private_folder(const fs::path& path) {
 
 // Others may be able to read the file's folder, so it is written in one that they cannot.
 void write_privately(const fs::path& path, const std::function<void(const fs::path&)>& write) {
-  struct Workshop {
-    fs::path folder;
-    ~Workshop() {
-      std::error_code still_in_use;
-      remove(folder, still_in_use);
+  struct Draft {
+    fs::path path;
+    ~Draft() {
+      std::error_code ignored;
+      remove(path, ignored);
+      remove(path.parent_path(), ignored);
     }
   };
-  const Workshop workshop{path.parent_path() / ".saving"};
-  make_private_folder(workshop.folder);
-  const fs::path draft = workshop.folder / path.filename();
-  write(draft);
-  restrict_to_owner(draft);
-  if (!os::replace(draft, path)) fail_to("write", path);
+  const Draft draft{path.parent_path() / ".saving" / path.filename()};
+  make_private_folder(draft.path.parent_path());
+  write(draft.path);
+  restrict_to_owner(draft.path);
+  if (!os::replace(draft.path, path)) fail_to("write", path);
 }
 
 void write_private_file(const fs::path& path, std::string_view text) {

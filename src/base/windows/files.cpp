@@ -15,6 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Errors that MinGW's headers lack.
+constexpr DWORD kDirectoryNotSupported = 336;
+constexpr DWORD kDiskQuotaExceeded = 1295;
+
 /// What one call moves at most: a multiple of any sector, that fits 32 bits.
 DWORD portion(size_t bytes) { return static_cast<DWORD>(std::min(bytes, size_t{1} << 30)); }
 
@@ -74,14 +78,14 @@ bool is_folder(const fs::path& path) {
 
 bool means_full_disk(const std::error_code& error) {
   return error.value() == ERROR_DISK_FULL || error.value() == ERROR_HANDLE_DISK_FULL ||
-         error.value() == ERROR_DISK_QUOTA_EXCEEDED;
+         error.value() == kDiskQuotaExceeded;
 }
 
 int open_file(const fs::path& path, Access access) {
   HANDLE handle = create_file(path, access);
   if (handle == INVALID_HANDLE_VALUE) {
     const DWORD reason = GetLastError();
-    SetLastError(is_folder(path) ? ERROR_DIRECTORY_NOT_SUPPORTED : reason);
+    SetLastError(is_folder(path) ? kDirectoryNotSupported : reason);
     return -1;
   }
   // A name such as "con.part" stands for a device, in any folder.

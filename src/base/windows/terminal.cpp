@@ -27,6 +27,13 @@ std::string to_utf8(std::wstring_view text) {
   return bytes;
 }
 
+/// Ctrl-C breaks off a read before its handler has run, which must not be taken for a second one.
+void await_interruption() {
+  constexpr int kPolls = 50;
+  for (int i = 0; i < kPolls && !interrupted; ++i) Sleep(10);
+  interrupted = true;
+}
+
 /// The console edits the line, and keeps the history.
 class Console final : public Keyboard {
  public:
@@ -54,8 +61,10 @@ class Console final : public Keyboard {
       DWORD count = 0;
       SetLastError(ERROR_SUCCESS);
       const bool read = ReadConsoleW(handle_of(stdin), text.data(), kMostLetters, &count, &control);
-      // Ctrl-C also reaches its handler, but on another thread and maybe later.
-      if (GetLastError() == ERROR_OPERATION_ABORTED) interrupted = true;
+      if (GetLastError() == ERROR_OPERATION_ABORTED) {
+        await_interruption();
+        return std::nullopt;
+      }
       const auto end = text.begin() + count;
       const auto key = std::find_if(text.begin(), end,
                                     [](wchar_t one) { return one == kCtrlD || one == kCtrlZ; });
