@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Cross-builds build-windows/lode-VERSION-windows-x64.zip on Debian. Arguments go to CMake.
 set -euo pipefail
+# shellcheck source=tools/setup.sh
 source "$(dirname "$0")/../tools/setup.sh"
 
 build=$root/build-windows
