@@ -1,8 +1,6 @@
 #include "server/image_parts.hpp"
 
-#include <openssl/evp.h>
-
-#include <memory>
+#include <array>
 
 #include "base/http_client.hpp"
 #include "base/stopwatch.hpp"
@@ -12,22 +10,29 @@
 namespace lode {
 namespace {
 
-/// `text` is a part of the field's.
+/// `text` is a part of the field's. It may be broken into lines.
 std::string from_base64(const Field& field, std::string_view text) {
-  const std::unique_ptr<EVP_ENCODE_CTX, void (*)(EVP_ENCODE_CTX*)> decoder(EVP_ENCODE_CTX_new(),
-                                                                           EVP_ENCODE_CTX_free);
-  if (!decoder) throw std::bad_alloc();
-  EVP_DecodeInit(decoder.get());
-  std::string bytes(text.size(), '\0');
-  auto* const out = reinterpret_cast<unsigned char*>(bytes.data());
-  const auto* const in = reinterpret_cast<const unsigned char*>(text.data());
-  int most = 0;
-  int rest = 0;
-  if (EVP_DecodeUpdate(decoder.get(), out, &most, in, static_cast<int>(text.size())) < 0 ||
-      EVP_DecodeFinal(decoder.get(), out + most, &rest) < 0) {
-    field.mismatch("an image in base64");
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  constexpr std::string_view kSpace = " \t\r\n";
+  std::array<int, 256> values{};
+  values.fill(-1);
+  for (int value = 0; const uint8_t digit : kDigits) values[digit] = value++;
+
+  std::string bytes;
+  uint32_t bits = 0;
+  int held = 0;
+  for (const char letter : text.substr(0, text.find_last_not_of("= \t\r\n") + 1)) {
+    const int value = values[static_cast<uint8_t>(letter)];
+    if (value < 0 && kSpace.find(letter) != kSpace.npos) continue;
+    if (value < 0) field.mismatch("an image in base64");
+    bits = bits << 6 | value;
+    held += 6;
+    if (held < 8) continue;
+    held -= 8;
+    bytes += static_cast<char>(bits >> held);
   }
-  bytes.resize(most + rest);
+  if (held == 6) field.mismatch("an image in base64");  // a last digit that completes no byte
   return bytes;
 }
 
