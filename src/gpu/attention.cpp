@@ -79,10 +79,7 @@ void prepare_heads(const Pass& pass, const AttentionLayer& layer, const Attentio
                  {"attention heads",
                   {ceil_div(heads, PrepareHeads::kWarps), pass.rows},
                   PrepareHeads::kWarps * kLanes,
-                  sizeof(float) * PrepareHeads::kWarps * PrepareHeads::kMaxHead,
-                  0,
-                  {},
-                  256});
+                  sizeof(float) * PrepareHeads::kWarps * PrepareHeads::kMaxHead});
   if (indexer.heads != 0 && !pass.decodes()) {
     remember(pass, layer.projected + layer.stride - indexer.head_size, indexer.head_size,
              layer.stride, layer.raw_keys);
@@ -99,16 +96,12 @@ void choose_blocks(const Pass& pass, const AttentionLayer& layer, const Scratch&
   for (int first = 0; first < pass.rows; first += batch) {
     const int rows = std::min(batch, pass.rows - first);
     const ScoreBlocks args = {{}, layer, first, scratch.scores, stride};
-    pass.queue.add(args,
-                   {"indexer scores", {blocks, rows}, ScoreBlocks::kWarps * kLanes, 0, 0, {}, 256});
+    pass.queue.add(args, {"indexer scores", {blocks, rows}, ScoreBlocks::kWarps * kLanes});
     pass.queue.add(SelectBlocks{args},
                    {"indexer selection",
                     {rows},
                     pass.decodes() ? SelectBlocks::kThreads : SelectBlocks::kThreads / 2,
-                    SelectBlocks::kSharedBytes,
-                    0,
-                    {},
-                    512});
+                    SelectBlocks::kSharedBytes});
   }
 }
 
@@ -125,23 +118,16 @@ void attend(const Pass& pass, const AttentionLayer& layer, const AttentionParts&
         {std::min(parts.limit, ceil_div(most_keys, AttentionParts::kTileKeys)),
          shape.kv_heads * ceil_div(shape.query_heads / shape.kv_heads, kTileRows), pass.rows},
         Attend::kThreads,
-        shared_bytes,
-        0,
-        {},
-        1024};
+        shared_bytes};
   };
   if (shape.head_size == 64) pass.queue.add(Attend64{args}, work(sizeof(Attend::Shared<64>)));
   if (shape.head_size == 128) pass.queue.add(Attend128{args}, work(sizeof(Attend::Shared<128>)));
   if (shape.head_size == 256) pass.queue.add(Attend256{args}, work(sizeof(Attend::Shared<256>)));
 
   const int threads = shape.head_size / 4 * (pass.decodes() ? MergeParts::kMaxTeams : 4);
-  pass.queue.add(MergeParts{{}, layer, parts, out}, {"attention merge",
-                                                     {shape.query_heads, pass.rows},
-                                                     threads,
-                                                     sizeof(Floats4) * threads,
-                                                     0,
-                                                     {},
-                                                     8});
+  pass.queue.add(
+      MergeParts{{}, layer, parts, out},
+      {"attention merge", {shape.query_heads, pass.rows}, threads, sizeof(Floats4) * threads});
 }
 
 }  // namespace

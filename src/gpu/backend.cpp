@@ -168,7 +168,6 @@ class GpuBackend final : public Backend {
             replays_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
       record(batch, program);
-      queue_.plan_ahead(batch.rows());
       stamp_queue();
       found = replays_.emplace(key, Replay{std::exchange(queue_, {}), recorder_->outcome()}).first;
     }

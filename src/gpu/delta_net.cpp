@@ -54,8 +54,7 @@ void delta_net(const Pass& pass, const DeltaNetWeights& weights) {
                   .threads = DeltaNet::kThreads,
                   .shared_bytes = sizeof(DeltaNet::Shared),
                   .weight_bytes = weights.conv.size_bytes() +
-                                  2 * sizeof states->matrix * shape.value_heads * pass.spans,
-                  .early_bit = 8});
+                                  2 * sizeof states->matrix * shape.value_heads * pass.spans});
   deposit_product(pass, "mixer output", out, scratch.heads);
 }
 

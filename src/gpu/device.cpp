@@ -52,7 +52,7 @@ class DriverGpu final : public Gpu {
   size_t free_bytes() const override { return driver_->free_bytes(); }
   size_t used_bytes() const override { return driver_->card().memory_bytes - free_bytes(); }
   double bandwidth() const override { return driver_->card().bandwidth; }
-  int prompt_rows() const override { return KNOB("PR", 2048); }
+  int prompt_rows() const override { return 2048; }
 
   size_t working_bytes(const Shape& shape, const Capacity& capacity) const override {
     check_shape(shape);

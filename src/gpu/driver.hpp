@@ -9,9 +9,6 @@
 
 #include "gpu/kernels/common.hpp"
 
-#include <cstdlib>  // KNOB
-#define KNOB(name, value) \
-  (std::getenv("K" name) != nullptr ? std::atoi(std::getenv("K" name)) : (value))  // KNOB
 namespace lode::gpu {
 
 /// All that the choice of kernels and their geometry may depend on.

@@ -98,8 +98,7 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
                  {.stage = "routing",
                   .grid = {pass.rows},
                   .threads = round_up(shape.count, kLanes),
-                  .shared_bytes = sizeof(Route::Shared),
-                  .early_bit = 64});
+                  .shared_bytes = sizeof(Route::Shared)});
 }
 
 void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
@@ -122,7 +121,7 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
 
   // The routed experts size the block, and the shared one fits in.
   const int fixed = kZeroBytes + args.room + static_cast<int>(sizeof(ExpertsUp::Results));
-  int budget = (block_budget(KNOBR("UB", pass.rows, kResidentWarps / warps), pass.card) - fixed) / warps;
+  int budget = (block_budget(kResidentWarps / warps, pass.card) - fixed) / warps;
   for (int kind = 0; const Matrices* each : {&routed, &shared}) {
     for (int i = 0; const DeviceMatrix& matrix : {each->gate, each->up}) {
       const Factor& factor = args.factors[kind][i++] = stream_patches(matrix, parts, 1, budget);
@@ -143,7 +142,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
                   const Input& hidden) {
   const int used = pass.shape.experts.used;
   const int warps = used + 1;
-  const int kTogether = KNOBR("DT", pass.rows, 2);  // blocks on a multiprocessor
+  constexpr int kTogether = 2;  // blocks on a multiprocessor
   const int all_tiles = pass.shape.width / kTileRows;
   const int tiles =
       std::min(ceil_div(all_tiles * pass.rows, kTogether * pass.card.multiprocessors), 2 * warps);
@@ -155,7 +154,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
   const auto fit = [&](const DeviceMatrix& matrix, int sharers) {
     return stream_patches(
         matrix, 1, tiles,
-        (block_budget(KNOBR("DB", pass.rows, 2), pass.card) - bytes) / sharers - matrix.input_bytes());
+        (block_budget(kTogether, pass.card) - bytes) / sharers - matrix.input_bytes());
   };
   args.factors[0] = fit(routed, warps);
   bytes += used * ExpertsDown::warp_bytes(args.factors[0]);
@@ -165,8 +164,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
              .grid = {pass.rows, ceil_div(all_tiles, tiles)},
              .threads = warps * kLanes,
              .shared_bytes = static_cast<size_t>(bytes + ExpertsDown::warp_bytes(args.factors[1])),
-             .weight_bytes = size_of(shared) + used * size_of(routed),
-             .early_bit = 128});
+             .weight_bytes = size_of(shared) + used * size_of(routed)});
 }
 
 void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& shared,

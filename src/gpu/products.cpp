@@ -35,8 +35,6 @@ Work lay_out(const Product& product, Products& products) {
   for (Target& target : targets_of(products)) {
     target.stride = product.stride != 0 ? product.stride : width;
     work.weight_bytes += size_of(target.factor.matrix);
-    if (size_of(target.factor.matrix) > 2000000)
-      work.streamed.emplace_back(target.factor.matrix.data, size_of(target.factor.matrix));
   }
   return work;
 }
@@ -107,8 +105,8 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
 
   // Blocks leave some room for those of the kernels before and after them.
   const int sharers = std::min(ceil_div(work.grid.y, pass.card.multiprocessors), 3);
-  const int budget = std::min(block_budget(sharers, pass.card),
-                              KNOBR("PB", product.rows, 90) * pass.card.shared_bytes / (sharers * 100));
+  const int budget =
+      std::min(block_budget(sharers, pass.card), pass.card.shared_bytes * 9 / (sharers * 10));
   const int inputs = std::min(product.rows, kTileInputs);
   int bytes = 0;
   for (const bool main : {true, false}) {
@@ -121,7 +119,6 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
     }
   }
   work.threads = division.warps() * kLanes;
-  work.early_bit = deposit.residual != nullptr ? 16 : product.stage == "router" ? 32 : 4;
   work.shared_bytes = bytes;
   if (inputs == 1) return pass.queue.add(ProjectOne{args}, work);
   if (inputs <= 4) return pass.queue.add(ProjectFour{args}, work);

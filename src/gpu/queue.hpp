@@ -2,8 +2,6 @@
 #pragma once
 
 #include "gpu/driver.hpp"
-#define KNOBR(name, rows, value) \
-  ((rows) == 1 ? KNOB(name "_1", value) : (rows) <= 8 ? KNOB(name "_4", value) : KNOB(name "_B", value))
 
 namespace lode::gpu {
 
@@ -14,8 +12,6 @@ struct Work {
   int threads = 0;
   size_t shared_bytes = 0;
   size_t weight_bytes = 0;  // for a profile
-  std::vector<std::span<const uint8_t>> streamed{};
-  int early_bit = 0;
 };
 
 /// A point in the queue at which the card asks the host for a layer's experts.
@@ -51,7 +47,6 @@ class Queue {
   /// Has kernel i note in `stamps[i]` when its inputs were ready.
   void request_stamps(uint64_t* stamps);
   void clear();
-  void plan_ahead(int rows);
 
  private:
   /// A kernel bears the name of its arguments' type, which the compiler spells out here.

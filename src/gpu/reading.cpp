@@ -49,8 +49,7 @@ void normalise(const Pass& pass, Vector norm, const Input& out) {
                   .grid = {shape.streams, pass.rows},
                   .threads = std::min(round_up(ceil_div(shape.width, each), kLanes), 1024),
                   .shared_bytes = sizeof(float) * kLanes,
-                  .weight_bytes = norm.size_bytes(),
-                  .early_bit = 2});
+                  .weight_bytes = norm.size_bytes()});
 }
 
 void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
@@ -71,14 +70,13 @@ void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
   }
   const int warps = ceil_div(shape.width / kGroup, 2 * HyperDown::kWarpGroups);
   pass.queue.add(
-      down, {.stage = "hyper-connection down",
-             .grid = {row_tiles, shape.low_rank / kTileRows + (hyper.gains != nullptr ? 1 : 0),
-                      2 * shape.streams},
-             .threads = warps * kLanes,
-             .shared_bytes = static_cast<size_t>(warps * down.warp_bytes),
-             .weight_bytes = hyper.norm.size_bytes() + size_of(hyper.inject) + size_of(hyper.down),
-             .streamed = {{hyper.down.data, size_of(hyper.down)}},
-             .early_bit = 1});
+      down,
+      {.stage = "hyper-connection down",
+       .grid = {row_tiles, shape.low_rank / kTileRows + (hyper.gains != nullptr ? 1 : 0),
+                2 * shape.streams},
+       .threads = warps * kLanes,
+       .shared_bytes = static_cast<size_t>(warps * down.warp_bytes),
+       .weight_bytes = hyper.norm.size_bytes() + size_of(hyper.inject) + size_of(hyper.down)});
 
   const int tiles = 2 * shape.streams;
   const int fixed = HyperUp::kResultBytes + inputs * pitch_for(hyper.up.input_bytes());
@@ -88,9 +86,7 @@ void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
                   .grid = {row_tiles, shape.width / kGroup},
                   .threads = HyperUp::kThreads,
                   .shared_bytes = static_cast<size_t>(fixed + tiles * up.buffer_bytes),
-                  .weight_bytes = size_of(hyper.up),
-                  .streamed = {{hyper.up.data, size_of(hyper.up)}},
-                  .early_bit = 2});
+                  .weight_bytes = size_of(hyper.up)});
 }
 
 void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {

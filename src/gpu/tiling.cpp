@@ -33,7 +33,7 @@ Division divide(const DeviceMatrix& matrix, const Card& card) {
   while (division.tile_bits < kMostTileBits && matrix.tiles() > 2 * card.multiprocessors
                                                                     << division.tile_bits)
     ++division.tile_bits;
-  const int warps = std::min(most, division.tile_bits == 0 ? KNOB("W0", 12) : KNOB("W1", 8));
+  const int warps = std::min(most, division.tile_bits == 0 ? 12 : 8);
   division.parts = ceil_div(matrix.patches, ceil_div(matrix.patches, warps >> division.tile_bits));
   return division;
 }
@@ -44,10 +44,11 @@ int block_budget(int blocks, const Card& card) {
 
 Factor prompt_factor(const DeviceMatrix& matrix, int slices, int sharers, const Card& card) {
   constexpr int kLeastBudget = 48 << 10;  // with less, a block would do little but wait
-  const int budget = std::max(
-      block_budget(std::clamp(sharers, KNOB("MS", 1), Multiply::kBlocks), card), kLeastBudget);
+  constexpr int kMostPatches = 64;
+  const int budget =
+      std::max(block_budget(std::clamp(sharers, 1, Multiply::kBlocks), card), kLeastBudget);
   const int patches = ceil_div(matrix.patches, slices);
-  Factor factor = {matrix, patches, std::clamp(patches, 1, KNOB("MB", 64)), 0};
+  Factor factor = {matrix, patches, std::clamp(patches, 1, kMostPatches), 0};
   while (factor.batch > 1 && prompt_bytes(factor) > budget) --factor.batch;
   return factor;
 }

@@ -52,13 +52,8 @@ LODE_DEVICE T* element(T* rows, int row, int width, int column = 0) {
 /// ones.
 LODE_DEVICE void await_inputs(const Stage& stage) {
   const bool stamps = stage.stamp != nullptr && (thread() | block().x | block().y | block().z) == 0;
-  if (stage.early) allow_next_kernel();
-  const int share = stage.ahead_share;
-  const int start = ((block().z * blocks().y + block().y) * blocks().x + block().x) * share;
-  const int bytes = thread() == threads() - 1 ? lesser(share, stage.ahead_bytes - start) : 0;
   await_earlier_kernels();
   allow_next_kernel();
-  if (bytes > 0) prefetch(stage.ahead + start, bytes);
   if (stamps) *stage.stamp = nanoseconds();
 }
 

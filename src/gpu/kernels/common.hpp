@@ -42,9 +42,6 @@ enum class Reuse : bool { kNone, kSome };
 /// What the queue adds to every kernel's arguments.
 struct Stage {
   uint64_t* stamp;  // where to note the time at which the kernel's inputs were ready, or null
-  const uint8_t* ahead;
-  int ahead_bytes, ahead_share;
-  bool early;
 };
 
 struct alignas(16) Row {

@@ -140,15 +140,6 @@ LODE_DEVICE uint64_t cache_policy(Reuse reuse) {
   return reuse == Reuse::kNone ? once : kept;
 }
 
-/// Starts to bring whole chunks into the L2 cache.
-LODE_DEVICE void prefetch(const void* at, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(at),
-               "r"(bytes), "l"(cache_policy(Reuse::kNone))
-               : "memory");
-#endif
-}
-
 /// With Reuse::kNone.
 LODE_DEVICE Floats4 load_once(const Floats4* at) {
   return bits_as<Floats4>(__ldcs(reinterpret_cast<const float4*>(at)));

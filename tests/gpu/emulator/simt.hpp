@@ -59,7 +59,6 @@ inline Words4 load_fresh(const Words4* at) { return *at; }
 inline Words4 load_from_host(const Words4* at) { return *at; }
 uint32_t acquire_from_host(const uint32_t* at);
 void release_to_host(uint32_t* at, uint32_t value);
-inline void prefetch(const void* /*at*/, int /*bytes*/) {}
 inline Floats4 load_once(const Floats4* at) { return *at; }
 inline void store_once(Floats4* at, Floats4 values) { *at = values; }
 
