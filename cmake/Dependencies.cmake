@@ -2,8 +2,9 @@
 if(LODE_PORTABLE)
   set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
   set(OPENSSL_USE_STATIC_LIBS ON)
-  add_link_options(-static-libstdc++ -static-libgcc)
 endif()
+# GCC 16's own libraries are newer than those of most systems.
+add_link_options(-static-libstdc++ -static-libgcc)
 
 find_package(Threads REQUIRED)
 if(WIN32)

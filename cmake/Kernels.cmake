@@ -9,6 +9,7 @@ function(lode_embed_kernels target)
     file(GLOB sources CONFIGURE_DEPENDS kernels/*.cu)
   endif()
 
+  # C++20 is the newest that CUDA 12 knows, and drivers before 580 take no later toolkit's code.
   set(flags -std=c++20 -fmad=false --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR}/src)
   if(LODE_WERROR)
     list(APPEND flags -Werror all-warnings)

@@ -15,6 +15,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 
 # The licences of what is inside the program. One file of each library leads to its package.
+# GCC's runtime libraries ask for no notice.
 set(embedded ${LODE_MARKED} ${LODE_DOMPURIFY} ${LODE_HIGHLIGHT} ${LODE_KATEX}/katex.min.js
              ${LODE_KATEX}/fonts/KaTeX_Main-Regular.woff2)
 foreach(header boost/version.hpp CLI/CLI.hpp fmt/format.h nlohmann/json.hpp)
@@ -23,14 +24,10 @@ foreach(header boost/version.hpp CLI/CLI.hpp fmt/format.h nlohmann/json.hpp)
   list(APPEND embedded ${path})
 endforeach()
 if(LODE_PORTABLE)
-  find_library(runtime stdc++ PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} NO_CACHE
-               NO_CMAKE_FIND_ROOT_PATH)
-  list(APPEND embedded ${OPENSSL_CRYPTO_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${runtime}
+  list(APPEND embedded ${OPENSSL_CRYPTO_LIBRARY} ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY}
        ${PNG_LIBRARY} ${ZLIB_LIBRARY} ${TURBOJPEG_LIBRARY} ${WEBP_LIBRARY} ${GIF_LIBRARY})
 endif()
 if(WIN32)
-  find_library(threads winpthread NO_CACHE)
-  list(APPEND embedded ${threads})
   file(GLOB notices ${LODE_WINDOWS_LIBRARIES}/licences/*)
 endif()
 configure_file(licences.cmake.in licences.cmake @ONLY)

@@ -53,25 +53,40 @@ library() {
 # with_cmake OPTION...
 with_cmake() {
   cmake -B windows -G Ninja --toolchain "$root/cmake/Windows.cmake" --install-prefix "$libraries" \
-    --log-level=ERROR -Wno-dev -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE="-O2 -DNDEBUG" \
-    -DCMAKE_INSTALL_MESSAGE=NEVER -DBUILD_SHARED_LIBS=OFF "$@"
+    --log-level=ERROR -Wno-author -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE="-O2 -DNDEBUG" \
+    -DCMAKE_INSTALL_MESSAGE=NEVER -DBUILD_SHARED_LIBS=OFF -DCMAKE_POLICY_VERSION_MINIMUM=3.5 "$@"
   cmake --build windows --parallel "$jobs" --target install
 }
 
 # giflib has only a Makefile, which installs more than builds for Windows.
 build_giflib() {
-  make CC="$triplet-gcc-posix" AR="$triplet-ar" libgif.a
+  make CC="$triplet-gcc" AR="$triplet-ar" libgif.a
   cp libgif.a "$libraries/lib"
   cp gif_lib.h "$libraries/include"
 }
 
+# zlib's CMake file always builds a DLL too.
+build_zlib() {
+  make --file=win32/Makefile.gcc PREFIX="$triplet-" libz.a
+  cp libz.a "$libraries/lib"
+  cp zlib.h zconf.h "$libraries/include"
+}
+
+check_tools
+if ! version=$("$triplet-g++" -dumpversion) || ((${version%%[!0-9]*} < 15)); then
+  say "This needs $triplet-g++ 15 or later on the PATH. docs/install.md says where to get it."
+  exit 1
+fi
 mapfile -t packages < <(grep -v '^#' "$root/packages.txt")
-install_packages "${packages[@]}" g++-mingw-w64-x86-64-posix libz-mingw-w64-dev make nasm dpkg-dev
+install_packages "${packages[@]}" mingw-w64-common make nasm dpkg-dev
 
 # These libraries are only headers, which must be found without Linux's beside them.
 mkdir -p "$libraries"/{include,lib,licences}
 ln -sf /usr/include/{boost,CLI,fmt,nlohmann} "$libraries/include"
 
+cp /usr/share/doc/mingw-w64-common/copyright "$libraries/licences/mingw-w64"
+
+library zlib build_zlib
 library utf8proc with_cmake
 library pcre2 with_cmake -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF
 library curl with_cmake -DHTTP_ONLY=ON -DCURL_USE_SCHANNEL=ON -DCURL_USE_LIBSSH2=OFF \

@@ -1,6 +1,6 @@
 # Fails if a file under SOURCE includes a header of a folder that comes later in FOLDERS, or reaches
 # one by a relative path. The linker cannot tell, since a header may need no library.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 
 string(REPLACE "," ";" folders ${FOLDERS})
 set(forbidden ${folders} "\\.\\.")

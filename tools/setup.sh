@@ -47,10 +47,9 @@ use_own_toolkit() {
 }
 use_own_toolkit
 
-# can_build CAPABILITY. The kernels are C++20, which nvcc knows from version 12 on.
+# can_build CAPABILITY asks nvcc, which must know the card, C++20 and the GCC that it finds.
 can_build() {
-  (($1 >= oldest_card)) && have nvcc && [[ $(nvcc --version) =~ release\ ([0-9]+) ]] &&
-    ((BASH_REMATCH[1] >= 12)) && grep -qx "compute_$1" <<<"$(nvcc --list-gpu-arch)"
+  (($1 >= oldest_card)) && nvcc -std=c++20 "-arch=sm_$1" -E -x cu /dev/null &>/dev/null
 }
 
 # Prints those of the cards for which kernels can be built, such as 86;90.
@@ -74,7 +73,7 @@ wants_toolkit() {
   elif [[ ! -t 0 ]]; then
     say "Run ./run.sh at a terminal to have one installed, or put your own nvcc on the PATH."
   else
-    read -rp "Install NVIDIA's CUDA compiler (300 MB, under NVIDIA's licence) in $toolkit? [Y/n] " answer || answer=no
+    read -rp "Install NVIDIA's CUDA compiler (350 MB, under NVIDIA's licence) in $toolkit? [Y/n] " answer || answer=no
     if [[ ${answer,,} =~ ^(y|yes|)$ ]]; then return; fi
     mkdir -p "$build" && touch "$declined"
   fi
@@ -92,6 +91,7 @@ prepare_cards() {
     if can_build "$card"; then continue; fi
     if ((card >= oldest_card)); then
       say "Found an NVIDIA card of compute capability $card, but no CUDA toolkit that builds for it."
+      if have nvcc; then say "If yours is too old for this GCC, name an older g++ in NVCC_CCBIN."; fi
       if wants_toolkit; then
         python_environment "$toolkit" "$root/tools/cuda-compiler.txt"
         use_own_toolkit
@@ -111,6 +111,17 @@ has_nvidia_display() {
   return 1
 }
 
+# Debian 12 and Ubuntu 24.04 do not package them, so they are not installed here.
+check_tools() {
+  local version
+  version=$(cmake --version 2>/dev/null | sed -n 's/^cmake version //p') || true
+  if ! printf '%s\n' 4.4 "$version" | sort --check=quiet --version-sort; then
+    say "Lode needs CMake 4.4 and GCC 16 on the PATH, and found ${version:+CMake }${version:-no CMake}."
+    say "docs/install.md says where to get them."
+    return 1
+  fi
+}
+
 # configure [CMAKE_OPTION...] prepares build/, unless nothing has changed since the last time.
 configure() {
   local packages archs options stamp=$build/configured-with
@@ -121,6 +132,7 @@ configure() {
   if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   local wanted="$root ${packages[*]} ${options[*]}"
   if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then return; fi
+  check_tools
   install_packages "${packages[@]}"
   cmake -S "$root" --preset default --log-level=WARNING "${options[@]}"
   echo "$wanted" >"$stamp"

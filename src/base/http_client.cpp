@@ -156,8 +156,7 @@ std::string escape_url_path(std::string_view path) {
   std::string escaped;
   for (const char letter : path) {
     const auto byte = static_cast<unsigned char>(letter);
-    const bool plain =
-        std::isalnum(byte) != 0 || std::string_view("/-._~").find(letter) != path.npos;
+    const bool plain = std::isalnum(byte) != 0 || std::string_view("/-._~").contains(letter);
     escaped += plain ? std::string(1, letter) : fmt::format("%{:02X}", byte);
   }
   return escaped;

@@ -21,7 +21,7 @@ Option Option::required() && {
 
 std::vector<Option> join(std::initializer_list<std::vector<Option>> lists) {
   std::vector<Option> all;
-  for (const std::vector<Option>& list : lists) all.insert(all.end(), list.begin(), list.end());
+  for (const std::vector<Option>& list : lists) all.append_range(list);
   return all;
 }
 

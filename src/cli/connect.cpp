@@ -63,8 +63,7 @@ void write(const Client& client, const std::string& key) {
   try {
     const std::string before = contents(client.file);
     const std::string after = configured(client, before);
-    const bool holds_key =
-        !key.empty() && configured(client, "").find(escape_json(key)) != std::string::npos;
+    const bool holds_key = !key.empty() && configured(client, "").contains(escape_json(key));
     if (after != before) replace_file(client.file, before, after, holds_key);
   } catch (const std::runtime_error& error) {
     print(client);

@@ -76,7 +76,7 @@ void apply(std::span<const Argument> arguments) {
 }
 
 bool names(std::span<const Argument> arguments, const Option& option) {
-  return std::ranges::count(arguments, &option, &Argument::option) > 0;
+  return std::ranges::contains(arguments, &option, &Argument::option);
 }
 
 /// Sets the options that were given, and from the configuration file those that were not.

@@ -42,7 +42,7 @@ std::string Remote::url() const {
   std::string host = server_.host;
   if (host == "0.0.0.0") host = "127.0.0.1";
   if (host == "::") host = "::1";
-  if (host.find(':') != host.npos) host = "[" + host + "]";
+  if (host.contains(':')) host = "[" + host + "]";
   return fmt::format("http://{}:{}", host, server_.port);
 }
 

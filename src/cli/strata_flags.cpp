@@ -157,7 +157,7 @@ void add_strata_flags(Command& command) {
   const auto unused = std::make_shared<Unused>();
   for (const Flag& flag : kFlags) {
     add_hidden(command, flag.name, flag.value, [unused, &flag](const std::string& text) {
-      if (std::ranges::count(split(flag.neutral, '|'), text) > 0) return;
+      if (std::ranges::contains(split(flag.neutral, '|'), text)) return;
       if (flag.reason->weight == kFatal) throw UsageError(std::string(flag.reason->text));
       (*unused)[flag.reason].emplace_back(flag.name);
     });

@@ -37,7 +37,7 @@ void CpuTower::attend(Rows qkv, int heads, Rows out) {
   const int size = round_up(d, kWidestVector);
   const Capacity capacity{.context = count, .pages = ceil_div(count, kPageSize), .rows = count};
   std::vector<int32_t> pages(capacity.pages);
-  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::iota(pages, 0);
   Batch batch;
   batch.path = Path::kPrompt;
   batch.tokens.resize(count);

@@ -98,7 +98,7 @@ bool ConversationCache::advance(const std::shared_ptr<StateCheckpoint>& checkpoi
   });
   state.file = file;
   checkpoint->reused = true;  // which leaves no page older than a checkpoint that needs it
-  if (std::ranges::count(checkpoints_, checkpoint) == 0) unwanted_files_.push_back(file.path);
+  if (!std::ranges::contains(checkpoints_, checkpoint)) unwanted_files_.push_back(file.path);
   return true;
 }
 

@@ -10,8 +10,8 @@ Job::Job(Request request, const Listener& listener)
 void Job::publish(std::span<const Token> tokens, std::span<const Odds> odds) {
   {
     const std::scoped_lock lock(mutex_);
-    news_.tokens.insert(news_.tokens.end(), tokens.begin(), tokens.end());
-    news_.odds.insert(news_.odds.end(), odds.begin(), odds.end());
+    news_.tokens.append_range(tokens);
+    news_.odds.append_range(odds);
   }
   if (streamed_) changed_.notify_one();
 }

@@ -131,7 +131,7 @@ int Stream::emit(std::span<const Token> tokens, std::span<const float> logits) {
       return 0;
     }
     sequence_.tokens.push_back(token);
-    stopped = std::ranges::count(request.stop_tokens, token) > 0;
+    stopped = std::ranges::contains(request.stop_tokens, token);
     if (stopped) break;
     penalties_.push(token);
     if (matcher_) matcher_->advance(token);

@@ -19,8 +19,8 @@ std::string splitting_rule(const Settings& pre_tokenizer) {
   if (steps.size() == 2 && steps[1]["type"].text() == "ByteLevel") {
     if (steps[0]["type"].text() == "Digits") return "smollm";
     const Settings pattern = steps[0]["pattern"]["Regex"];
-    if (pattern.text().find(R"([\p{L}\p{M}]+|\p{N}|)") != std::string::npos) return "qwen35";
-    if (pattern.text().find(R"(\p{L}+|\p{N}|)") != std::string::npos) return "qwen2";
+    if (pattern.text().contains(R"([\p{L}\p{M}]+|\p{N}|)")) return "qwen35";
+    if (pattern.text().contains(R"(\p{L}+|\p{N}|)")) return "qwen2";
   }
   pre_tokenizer.refuse("that of Qwen or SmolLM");
 }

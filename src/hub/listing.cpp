@@ -21,8 +21,7 @@ bool is_made_of(std::string_view text, std::string_view letters) {
 }
 
 bool is_word(const std::string& text) {
-  return is_made_of(lower_case(text), kWordLetters) && text.front() != '.' &&
-         text.find("--") == text.npos;
+  return is_made_of(lower_case(text), kWordLetters) && text.front() != '.' && !text.contains("--");
 }
 
 bool is_plain_path(const std::string& path) {
@@ -85,7 +84,7 @@ bool mentions(const std::string& model, const std::string& quant) {
         words, [](char letter) { return letter == '-' || letter == '.' || letter == '/'; }, ' ');
     return words;
   };
-  return spaced(model).find(spaced(quant)) != std::string::npos;
+  return spaced(model).contains(spaced(quant));
 }
 
 using Models = std::map<std::string, std::vector<RemoteFile>>;

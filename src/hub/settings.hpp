@@ -21,7 +21,7 @@ class Settings {
   Settings operator|(const Settings& other) const { return *this ? *this : other; }
 
   bool is_text() const;
-  const std::string& text() const;
+  [[gnu::no_dangling]] const std::string& text() const;
   double real() const;
   /// A whole number up to 2²⁴, so that the product of two cannot overflow.
   int64_t count(int64_t least = 1) const;

@@ -124,7 +124,7 @@ class Pull {
     }
     for (const RemoteFile& file : model_.files) {
       const bool ours =
-          before && std::ranges::count(before->files, file.path, &RemoteFile::path) > 0;
+          before && std::ranges::contains(before->files, file.path, &RemoteFile::path);
       if (!ours && is_there(model_.folder / file.path)) {
         reject(
             "{} is in the way, and Lode did not put it there: move it, or give its path as MODEL",

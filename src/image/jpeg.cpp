@@ -16,8 +16,7 @@ namespace {
 bool is_harmless(std::string_view message) {
   constexpr std::array kWarnings{"extraneous bytes", "unknown JFIF revision",
                                  "Unknown Adobe color transform", "Invalid SOS parameters"};
-  return std::ranges::any_of(
-      kWarnings, [&](const char* words) { return message.find(words) != message.npos; });
+  return std::ranges::any_of(kWarnings, [&](const char* words) { return message.contains(words); });
 }
 
 class Reader {

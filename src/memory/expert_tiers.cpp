@@ -176,7 +176,7 @@ void ExpertTiers::leave_to_cpu(std::span<const int32_t> choices) {
 
 /// Finds in RAM the fetches, which `from_ram_` names, and the CPU's experts.
 void ExpertTiers::gather(Admit admit) {
-  from_ram_.insert(from_ram_.end(), on_cpu_.begin(), on_cpu_.end());
+  from_ram_.append_range(on_cpu_);
   try {
     const auto matrices = store_.bring(from_ram_, fetches_.size(), admit, threads_);
     for (size_t i = 0; i < fetches_.size(); ++i) fetches_[i].from = matrices[i];

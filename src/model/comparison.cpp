@@ -26,7 +26,7 @@ std::span<const float> row_of(const std::vector<float>& values, int row, int row
 
 /// The rank of the best expert of `chosen` that is not among `others`, or else their number.
 size_t first_unshared(std::span<const float> chosen, std::span<const float> others) {
-  const auto unshared = [&](float expert) { return std::ranges::count(others, expert) == 0; };
+  const auto unshared = [&](float expert) { return !std::ranges::contains(others, expert); };
   return std::ranges::find_if(chosen, unshared) - chosen.begin();
 }
 

@@ -54,7 +54,7 @@ std::vector<float> all_logits(Runner& runner, std::span<const Token> tokens,
   std::vector<float> all;
   LogitReader reader(runner, tokens, options);
   for (auto rows = reader.next(); !rows.empty(); rows = reader.next()) {
-    all.insert(all.end(), rows.begin(), rows.end());
+    all.append_range(rows);
   }
   return all;
 }

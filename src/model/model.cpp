@@ -184,7 +184,7 @@ void Model::check_tensors() {
   for (const Tensor& tensor : file_.tensors()) {
     if (reader.was_read(tensor) || &tensor == ngram_table_) continue;
     if (config_.draft && tensor.name.starts_with(draft_prefix)) continue;
-    if (tensor.name.find(".indexer.") != std::string::npos) continue;  // of a dense layer
+    if (tensor.name.contains(".indexer.")) continue;  // of a dense layer
     reject(
         "Lode's {} has no use for the tensor {}, and would compute this model wrongly: use "
         "another model",

@@ -64,7 +64,7 @@ bool is_invited(const ServerOptions& options, std::string_view origin) {
 }  // namespace
 
 void check_keys(const ServerOptions& options) {
-  if (std::ranges::count(keys_of(options), "") > 0) {
+  if (std::ranges::contains(keys_of(options), "")) {
     reject("--api-key: expected keys with commas between them, found an empty one");
   }
   if (options.api_keys.empty() && !is_loopback(options.host)) {

@@ -45,11 +45,11 @@ std::optional<std::string> read_text_part(const Field& part) {
                                        "file", "input_file", "document"});
   if (part.is_text()) return part.text();
   const std::string type = part["type"].text_or("text");
-  if (std::ranges::count(kTexts, type) > 0) return part["text"].text();
+  if (std::ranges::contains(kTexts, type)) return part["text"].text();
   if (type == "refusal") return part["refusal"].text();
   if (type == "document" && part["source"]["type"].is("text")) return part["source"]["data"].text();
   if (is_image_part(part)) part.unsupported("an image here", "send it as a user's or a tool's");
-  if (std::ranges::count(kMedia, type) > 0)
+  if (std::ranges::contains(kMedia, type))
     part.unsupported(type + " content", "send text or an image");
   return std::nullopt;
 }

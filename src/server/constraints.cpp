@@ -18,7 +18,7 @@ void narrow(ToolChoice& choice, const std::vector<Field>& references) {
     const Field name = details(reference)["name"];
     const Field space = reference["namespace"];
     const std::string whole = space ? space.text() + '.' + name.text() : name.text();
-    if (std::ranges::count(choice.tools, whole, &Tool::name) == 0) {
+    if (!std::ranges::contains(choice.tools, whole, &Tool::name)) {
       name.mismatch("the name of one of the tools");
     }
     names.insert(whole);

@@ -50,7 +50,7 @@ void unload(const Exchange& exchange) {
 }
 
 /// A name that is one file inside the folder, on any system.
-const std::string& read_filename(const Field& field) {
+std::string read_filename(const Field& field) {
   const std::string& name = field.text();
   const auto is_special = [](uint8_t c) { return c < ' ' || c == '/' || c == '\\' || c == ':'; };
   if (name.empty() || name.size() > kLongestFilename || name.starts_with('.') ||
@@ -98,7 +98,7 @@ void post_slot(const Exchange& exchange) {
   const std::string action(request.parameter("action"));
   const bool saves = action == "save";
   if (!saves && action != "restore") refuse_parameter(request, "action", "save or restore");
-  const std::string& name = read_filename(exchange.body["filename"]);
+  const std::string name = read_filename(exchange.body["filename"]);
 
   const Stopwatch watch;
   const std::filesystem::path path = exchange.options.slot_folder / name;

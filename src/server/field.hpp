@@ -38,7 +38,7 @@ class Field {
   std::vector<int32_t> integers(int32_t low, int32_t high) const;
   std::vector<std::pair<std::string, Field>> members() const;
 
-  const std::string& text() const;
+  [[gnu::no_dangling]] const std::string& text() const;
   std::string text_or(std::string_view fallback) const;
   bool flag_or(bool fallback) const;
   double number(double low, double high) const;

@@ -105,7 +105,7 @@ class Generation {
   /// The query's request, going on from the reply so far.
   Request continuation(int max_tokens) const {
     Request request = query_.request;
-    request.prompt.insert(request.prompt.end(), tokens_.begin(), tokens_.end());
+    request.prompt.append_range(tokens_);
     request.answered = static_cast<int>(tokens_.size());
     request.max_tokens = max_tokens;
     if (request.constraint) {

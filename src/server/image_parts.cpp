@@ -24,7 +24,7 @@ std::string from_base64(const Field& field, std::string_view text) {
   int held = 0;
   for (const char letter : text.substr(0, text.find_last_not_of("= \t\r\n") + 1)) {
     const int value = values[static_cast<uint8_t>(letter)];
-    if (value < 0 && kSpace.find(letter) != kSpace.npos) continue;
+    if (value < 0 && kSpace.contains(letter)) continue;
     if (value < 0) field.mismatch("an image in base64");
     bits = bits << 6 | value;
     held += 6;

@@ -15,12 +15,17 @@ namespace {
 /// Claude Code's first system block differs from request to request, and says nothing to a model.
 std::string read_system(const Field& system) {
   std::string joined;
-  for (const Field& block : system.is_text() ? std::vector{system} : system.items()) {
+  const auto read_block = [&](const Field& block) {
     std::string text = read_text_part(block).value_or("");
     if (text.starts_with("x-anthropic-billing-header:")) {
       text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
     }
     append_part(joined, text);
+  };
+  if (system.is_text()) {
+    read_block(system);
+  } else {
+    std::ranges::for_each(system.items(), read_block);
   }
   return joined;
 }

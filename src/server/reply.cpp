@@ -20,7 +20,7 @@ int Reply::calls() const {
 
 std::vector<SpelledOdds> Reply::odds() const {
   std::vector<SpelledOdds> all;
-  for (const Part& part : parts) all.insert(all.end(), part.odds.begin(), part.odds.end());
+  for (const Part& part : parts) all.append_range(part.odds);
   return all;
 }
 

@@ -95,7 +95,7 @@ void get_model(const Exchange& exchange) { exchange.send(describe_model(exchange
 
 void get_props(const Exchange& exchange) {
   const std::string source = template_source(exchange.engine);
-  const bool tools = source.find("<function=") != std::string::npos;
+  const bool tools = source.contains("<function=");
   exchange.send(
       {{"model_alias", exchange.options.model_name},
        {"default_generation_settings", {{"n_ctx", exchange.engine.context_size()}}},
@@ -140,7 +140,7 @@ void get_status(const Exchange& exchange) {
 
 void get_metrics(const Exchange& exchange) {
   const std::string_view accept = exchange.request.header("accept");
-  if (accept.find("text/plain") != accept.npos && accept.find("application/json") == accept.npos) {
+  if (accept.contains("text/plain") && !accept.contains("application/json")) {
     return send_prometheus(exchange, "vllm", &Metric::vllm_name);
   }
   Json metrics;

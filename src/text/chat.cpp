@@ -5,7 +5,7 @@ namespace lode {
 std::vector<ImageFile> Chat::images() const {
   std::vector<ImageFile> all;
   for (const Message& message : messages) {
-    all.insert(all.end(), message.images.begin(), message.images.end());
+    all.append_range(message.images);
   }
   return all;
 }

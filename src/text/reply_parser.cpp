@@ -111,8 +111,7 @@ class ReplyParser::State {
   bool take_thinking_end(Lookahead& text) const {
     Lookahead end = text;
     if (!end.take("</think>")) return false;
-    const bool in_sentence =
-        std::string_view(" `'\"(").find(previous_.value_or('\n')) != std::string_view::npos;
+    const bool in_sentence = std::string_view(" `'\"(").contains(previous_.value_or('\n'));
     if (in_sentence && !end.at_end() && !end.sees("\n")) return false;
     text = end;
     return true;
@@ -169,7 +168,7 @@ class ReplyParser::State {
     const std::string text = std::exchange(draft_text_, {});
     if (!meant) return write(text);
     end_thinking();
-    deltas_.insert(deltas_.end(), calls.begin(), calls.end());
+    deltas_.append_range(calls);
   }
 
   /// Thinking or answer, less the white space that only sets it off from a tag before it.

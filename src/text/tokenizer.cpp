@@ -143,7 +143,7 @@ Tokenizer::Tables::Tables(const Vocabulary& vocabulary)
 
   // Files name only one of the two as their end, and models write both.
   for (const auto stop : {eos, find_added("<|im_end|>"), find_added("<|endoftext|>")}) {
-    if (stop && std::ranges::count(stops, *stop) == 0) stops.push_back(*stop);
+    if (stop && !std::ranges::contains(stops, *stop)) stops.push_back(*stop);
   }
 }
 

@@ -19,7 +19,7 @@ uint8_t type_bit(std::string_view name) {
 }
 
 /// Null if there is none.
-const Json& member(const Json& object, const std::string& key) {
+const Json& member(const Json& object, std::string_view key) {
   static const Json null;
   const auto found = object.find(key);
   return found == object.end() ? null : *found;
@@ -30,7 +30,7 @@ std::vector<const Json*> alternatives(const Json& schema, const Json& root) {
   constexpr size_t kMost = 256;
   std::vector<const Json*> found{&schema};
   const auto add = [&](const Json& other) {
-    if (found.size() < kMost && std::ranges::count(found, &other) == 0) found.push_back(&other);
+    if (found.size() < kMost && !std::ranges::contains(found, &other)) found.push_back(&other);
   };
   // NOLINTNEXTLINE(modernize-loop-convert): the vector grows.
   for (size_t i = 0; i < found.size(); ++i) {

@@ -56,7 +56,7 @@ TEST(Advice, EachFaultGetsItsOwnAndNothingElseGetsAny) {
     one.change(facts);
     const std::vector<std::string> advice = advise(facts);
     ASSERT_EQ(advice.size(), one.advice.empty() ? 0U : 1U);
-    EXPECT_TRUE(advice.empty() || advice[0].find(one.advice) != std::string::npos) << advice[0];
+    EXPECT_TRUE(advice.empty() || advice[0].contains(one.advice)) << advice[0];
   }
 }
 

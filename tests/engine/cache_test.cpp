@@ -23,7 +23,7 @@ using Tokens = std::vector<Token>;
 constexpr Token kPoison = 299;  // its embedding is NaN
 
 Tokens operator+(Tokens a, const Tokens& b) {
-  a.insert(a.end(), b.begin(), b.end());
+  a.append_range(b);
   return a;
 }
 

@@ -48,7 +48,7 @@ class Requests : public OnDevice {
   /// Expects that the next turn of a conversation continues its state, and is answered as if it did
   /// not. The two may round differently, but a hot sampler hardly ever notices that.
   void expect_continued(Request request, std::span<const Token> answer, int cached) {
-    request.prompt.insert(request.prompt.end(), answer.begin(), answer.end());
+    request.prompt.append_range(answer);
     request.prompt.insert(request.prompt.end(), {1, 2, 3});
     request.max_tokens = 6;
     request.stop_tokens.clear();

@@ -31,7 +31,7 @@ struct Array {
 
   void append_rows(const Array& more) {
     shape[0] += more.shape[0];
-    values.insert(values.end(), more.values.begin(), more.values.end());
+    values.append_range(more.values);
   }
 
   /// Piece `index` of `count` along the first axis.
@@ -119,7 +119,7 @@ void undo_changes(const TinyModel& m, const std::string& role, Array& x) {
   if (role == "ffn_gate_inp_shexp") x.shape.insert(x.shape.begin(), 1);
   for (float& value : x.values) {
     if (role == "ssm_a") value = std::log(-value);
-    if (role.find("norm") != std::string::npos && role != "ssm_norm") value -= 1;
+    if (role.contains("norm") && role != "ssm_norm") value -= 1;
   }
 }
 

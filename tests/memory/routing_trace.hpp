@@ -17,7 +17,7 @@ class RoutingTrace {
  public:
   RoutingTrace(int experts, int used, uint64_t seed)
       : used_(used), random_(seed), parts_(experts), logits_(experts), order_(experts) {
-    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::iota(order_, 0);
     change_subject();
   }
 

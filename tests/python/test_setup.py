@@ -23,7 +23,7 @@ echo "archs=$(cuda_archs)."
 
 def write_program(path, cases):
     lines = "".join(f"*{word}*) echo '{output}' ;;\n" for word, output in cases.items())
-    path.write_text(f'#!/bin/sh\ncase "$*" in\n{lines}esac\n')
+    path.write_text(f'#!/bin/sh\ncase "$*" in\n{lines}*) exit 1 ;;\nesac\n')
     path.chmod(0o755)
 
 
@@ -34,11 +34,11 @@ def machine(tmp_path, monkeypatch):
         shutil.copy(ROOT / "tools" / name, tmp_path / "tools")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    write_program(tmp_path / "new-nvcc", {"version": "release 13.0", "list": "compute_86"})
+    write_program(tmp_path / "new-nvcc", {"sm_86": ""})
 
-    def describe(card="8.6", driver="580.95", release="11.8"):
+    def describe(card="8.6", driver="580.95", knows="sm_75"):
         write_program(tmp_path / "nvidia-smi", {"compute_cap": card, "driver": driver})
-        write_program(tmp_path / "nvcc", {"version": f"release {release}", "list": "compute_86"})
+        write_program(tmp_path / "nvcc", {knows: ""})
 
     return describe
 
@@ -50,7 +50,7 @@ def without_terminal():
 
 
 def test_a_toolkit_that_knows_the_card_is_used_without_a_word(machine):
-    machine(release="12.4")
+    machine(knows="sm_86")
     result = without_terminal()
     assert (result.stdout, result.stderr) == ("archs=86.\ny\n", "")
 
@@ -59,9 +59,9 @@ def test_a_toolkit_that_knows_the_card_is_used_without_a_word(machine):
     ("facts", "mend"),
     [
         ({}, "at a terminal"),
-        ({"card": "12.0", "release": "12.4"}, "at a terminal"),
+        ({"card": "12.0", "knows": "sm_86"}, "NVCC_CCBIN"),
         ({"driver": "535.1"}, "from 535 to 580"),
-        ({"card": "7.5", "release": "13.0"}, "needs 80 or more"),
+        ({"card": "7.5"}, "needs 80 or more"),
     ],
 )
 def test_an_unused_card_is_never_silent(machine, facts, mend):
@@ -80,3 +80,14 @@ def test_the_answer_to_the_offer_lasts(machine, answer, archs):
             if asked:
                 terminal.answer("[Y/n]", answer + "\n")
             assert (UNUSED in terminal.expect(f"archs={archs}.")) == (not archs)
+
+
+@pytest.mark.parametrize(
+    ("version", "enough"), [("3.25.1", False), ("4.4.0", True), ("4.10.1", True)]
+)
+def test_an_old_cmake_is_named(machine, tmp_path, version, enough):
+    write_program(tmp_path / "cmake", {"version": f"cmake version {version}"})
+    command = ["bash", "-c", "source tools/setup.sh; check_tools"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode == 0) == enough
+    assert (f"found CMake {version}" in result.stderr) != enough

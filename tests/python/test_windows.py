@@ -31,8 +31,9 @@ pytestmark = [
 FOREIGN = "мои 模型 🙂"
 SMALL = ["--threads", "2", "--max-context", "4096"]
 NAME = f"{REPOSITORY}:Q4_0"
-WINDOWS_OWN = set("advapi32 bcrypt crypt32 kernel32 msvcrt mswsock setupapi ws2_32".split())
-LINKED_IN = "boost curl giflib jpeg libpng libwebp libz mingw pcre2 utf8proc".split()
+# "api" starts the names of the Universal C Runtime.
+WINDOWS_OWN = set("advapi32 api bcrypt crypt32 kernel32 mswsock setupapi ws2_32".split())
+LINKED_IN = "boost curl giflib jpeg libpng libwebp mingw pcre2 utf8proc zlib".split()
 
 
 def dos(path: Path) -> str:

@@ -208,7 +208,7 @@ class Builder {
   /// `stack` is empty, or the number of experts.
   void feed_forward(const std::string& suffix, int size, const std::vector<int>& stack) {
     const auto stacked = [&](std::vector<int> shape) {
-      shape.insert(shape.end(), stack.begin(), stack.end());
+      shape.append_range(stack);
       return shape;
     };
     const Outliers hidden = outliers(kHiddenOutlier, size);
@@ -253,7 +253,7 @@ class Builder {
       for (const auto* bytes : {&top.mapped().bytes, &bottom.mapped().bytes}) {
         const auto part =
             std::span(*bytes).subspan(bytes->size() / count * i, bytes->size() / count);
-        merged.bytes.insert(merged.bytes.end(), part.begin(), part.end());
+        merged.bytes.append_range(part);
       }
     }
   }

@@ -54,7 +54,7 @@ bool is_on_hard_disk(const fs::path& path) {
   const fs::path device =
       fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev));
   std::error_code no_device;
-  if (canonical(device, no_device).string().find("/virtio") != std::string::npos) return false;
+  if (canonical(device, no_device).string().contains("/virtio")) return false;
   const bool is_partition = !first_word(device / "partition").empty();
   return first_word(device / (is_partition ? ".." : ".") / "queue/rotational") == "1";
 }

@@ -74,7 +74,7 @@ bool has_nvidia_card() {
     found = SetupDiGetDeviceRegistryPropertyA(devices, &device, SPDRP_COMPATIBLEIDS, nullptr,
                                               reinterpret_cast<BYTE*>(names.data()), names.size(),
                                               nullptr) &&
-            names.find("VEN_10DE&CC_03") != std::string::npos;  // NVIDIA's, and a display
+            names.contains("VEN_10DE&CC_03");  // NVIDIA's, and a display
   }
   SetupDiDestroyDeviceInfoList(devices);
   return found;

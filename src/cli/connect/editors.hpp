@@ -25,7 +25,7 @@ inline size_t start_of_text(std::string_view text) {
 }
 
 inline std::string line_ending(std::string_view text) {
-  return text.find("\r\n") == text.npos ? "\n" : "\r\n";
+  return text.contains("\r\n") ? "\r\n" : "\n";
 }
 
 /// The place after the next `closing` from `at` on that no backslash escapes, or the text's end.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
 #include <span>
 
 #include "base/error.hpp"
@@ -67,7 +68,7 @@ class Scanner {
     }
     const size_t end = after_quote(text_, at_ + 1, quote);
     const std::string_view whole = text_.substr(at_, end - at_);
-    if (whole.size() < 2 || !whole.ends_with(quote) || whole.find('\n') != whole.npos) refuse();
+    if (whole.size() < 2 || !whole.ends_with(quote) || whole.contains('\n')) refuse();
     at_ = end;
   }
 

@@ -36,7 +36,10 @@
 #define LODE_POP_TARGET LODE_PRAGMA(GCC pop_options)
 #endif
 
-#define LODE_BEGIN_KERNELS LODE_PUSH_TARGET namespace lode::cpu::LODE_LEVEL {
+// The pragma stands last, since GCC 16 drops what follows a change of target in the same macro.
+#define LODE_BEGIN_KERNELS          \
+  namespace lode::cpu::LODE_LEVEL { \
+  LODE_PUSH_TARGET
 #define LODE_END_KERNELS \
   }                      \
   LODE_POP_TARGET

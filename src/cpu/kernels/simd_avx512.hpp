@@ -1,14 +1,7 @@
 // The SIMD layer for AVX-512 with VNNI. simd_plain.hpp has the contracts.
 #pragma once
 
-// GCC 12 warns of its own intrinsics' undefined operands.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 
 #include "cpu/kernels/level.hpp"
 

@@ -58,7 +58,7 @@ std::vector<int> Pass::head_rows(HeadRows which) const {
   std::vector<int> rows;
   if (which == HeadRows::kAll) {
     rows.resize(rows_.size());
-    std::iota(rows.begin(), rows.end(), 0);
+    std::ranges::iota(rows, 0);
   } else {
     for (const PlacedSpan& span : spans_) rows.push_back(span.last);
   }

@@ -16,7 +16,7 @@ Rope::Rope(const AttentionShape& shape, const PlaceShape& places)
 Rope Rope::over_plane(int head_size, float base) {
   Rope rope({.rope_size = head_size / 2, .rope_base = base});
   const std::vector<float> half = rope.frequencies_;
-  rope.frequencies_.insert(rope.frequencies_.end(), half.begin(), half.end());
+  rope.frequencies_.append_range(half);
   rope.axes_.assign(half.size(), kRow);
   rope.axes_.resize(2 * half.size(), kColumn);
   return rope;

@@ -40,7 +40,7 @@ NodeId text_without(Grammar& grammar, std::initializer_list<std::string_view> ta
     NodeId any = grammar.either(beyond_ascii, grammar.literal("<", starts["<"]));
     std::u32string special = U"<";
     for (const std::string_view tag : tags) {
-      if (!tag.starts_with(start) || special.find(tag[start.size()]) != special.npos) continue;
+      if (!tag.starts_with(start) || special.contains(tag[start.size()])) continue;
       special += tag[start.size()];
       if (const auto longer = starts.find(tag.substr(0, start.size() + 1));
           longer != starts.end()) {
@@ -140,7 +140,7 @@ NodeId CallRules::string(const Form& form, std::string_view name, const ToolSche
     NodeId any = kNever;
     for (const Json* value : *form.values) {
       const auto* text = value->get_ptr<const std::string*>();
-      const auto holds = [&](std::string_view tag) { return text->find(tag) != text->npos; };
+      const auto holds = [&](std::string_view tag) { return text->contains(tag); };
       if (text && reads_as_string(reader, name, *text) && std::ranges::none_of(kValueEnds, holds)) {
         any = grammar_.either(any, grammar_.literal(*text, kReturn));
       }

@@ -64,7 +64,7 @@ CharacterSet CharacterSet::of(std::u32string_view characters) {
 
 CharacterSet CharacterSet::operator|(const CharacterSet& other) const {
   auto ranges = ranges_;
-  ranges.insert(ranges.end(), other.ranges_.begin(), other.ranges_.end());
+  ranges.append_range(other.ranges_);
   std::ranges::sort(ranges);
   CharacterSet both;
   for (const auto& [first, last] : ranges) {

@@ -17,7 +17,7 @@ constexpr size_t kKeptAlphabets = 16;
 constexpr size_t kWideAlphabet = 16;
 
 void insert(std::vector<State>& states, State state) {
-  if (std::ranges::find(states, state) == states.end()) states.push_back(state);
+  if (!std::ranges::contains(states, state)) states.push_back(state);
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ std::vector<std::shared_ptr<const TokenMask>> Matcher::masks(std::span<const Tok
   State state = state_;
   std::vector masks{mask_of(state)};
   for (const Token draft : drafts) {
-    if (!masks.back()->allows(draft) || std::ranges::count(stops_, draft) > 0) break;
+    if (!masks.back()->allows(draft) || std::ranges::contains(stops_, draft)) break;
     state = automaton_.next(state, tokens_.tokenizer().piece(draft));
     masks.push_back(mask_of(state));
   }

@@ -37,9 +37,7 @@ class Parser {
            text_.empty() ? "the end" : fmt::format("\"{:.20}\"", text_));
   }
 
-  bool sees(std::string_view any) const {
-    return !text_.empty() && any.find(text_[0]) != std::string_view::npos;
-  }
+  bool sees(std::string_view any) const { return !text_.empty() && any.contains(text_[0]); }
 
   bool take(std::string_view literal) {
     if (!text_.starts_with(literal)) return false;

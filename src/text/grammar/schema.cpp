@@ -216,7 +216,7 @@ std::vector<Terms> Schema::combine(const std::vector<Terms>& some,
       spend(1 + one.size() * (1 + other.size() / 16) + other.size());
       Terms& both = pairs.emplace_back(one);
       std::ranges::copy_if(other, std::back_inserter(both),
-                           [&](const Json* term) { return std::ranges::count(one, term) == 0; });
+                           [&](const Json* term) { return !std::ranges::contains(one, term); });
     }
   }
   return pairs;

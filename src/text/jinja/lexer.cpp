@@ -63,7 +63,7 @@ class Lexer {
   }
 
   bool is_at(size_t i, std::string_view choices) const {
-    return i < rest_.size() && choices.find(rest_[i]) != std::string_view::npos;
+    return i < rest_.size() && choices.contains(rest_[i]);
   }
 
   size_t end_of_run(size_t from, std::string_view choices) const {

@@ -101,7 +101,7 @@ bool contains(const Value& container, const Value& item) {
     return item.is<MarkedText>() && dict->find(item.text().str()) != nullptr;
   }
   const Value items = container.sequence();
-  return std::ranges::count(*items.get<List>(), item) > 0;
+  return std::ranges::contains(*items.get<List>(), item);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ std::string escape_characters(std::string_view text, const auto& escape) {
 }
 
 std::string quote_python(std::string_view text) {
-  const bool prefers_double = text.find('\'') != text.npos && text.find('"') == text.npos;
+  const bool prefers_double = text.contains('\'') && !text.contains('"');
   const char quote = prefers_double ? '"' : '\'';
   const auto escape = [&](uint32_t code) -> std::string {
     if (code == '\\' || code == static_cast<uint32_t>(quote))

@@ -299,9 +299,8 @@ class Interpreter {
 
     Scope scope{&globals_};
     for (size_t i = 0; i < parameters.size(); ++i) {
-      const bool given =
-          i < arguments.positional.size() ||
-          std::ranges::count(arguments.named, names[i], &Arguments::Named::first) > 0;
+      const bool given = i < arguments.positional.size() ||
+                         std::ranges::contains(arguments.named, names[i], &Arguments::Named::first);
       charge(names[i].size());
       Value value = given ? values[i] : evaluate(parameters[i].children[0], scope);
       scope.variables[parameters[i].name] = std::move(value);
