@@ -65,9 +65,10 @@ build_giflib() {
   cp gif_lib.h "$libraries/include"
 }
 
-# zlib's CMake file always builds a DLL too.
+# Debian's source of zlib lacks the files that its builds for Windows need.
 build_zlib() {
-  make --file=win32/Makefile.gcc PREFIX="$triplet-" libz.a
+  "$triplet-gcc" -O2 -DHAVE_UNISTD_H -c ./*.c
+  "$triplet-ar" rcs libz.a ./*.o
   cp libz.a "$libraries/lib"
   cp zlib.h zconf.h "$libraries/include"
 }

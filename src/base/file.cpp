@@ -128,6 +128,8 @@ void MappedFile::release(std::span<const std::byte> part) const {
   }
 }
 
+bool is_cached(const std::byte* mapped) { return os::is_cached(mapped); }
+
 void MappedFile::expect_random_reads() const { os::expect_random_reads(descriptor_.number()); }
 
 std::unique_ptr<DirectFile> DirectFile::open(const MappedFile& file) {

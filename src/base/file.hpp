@@ -58,6 +58,11 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
+/// Whether a byte of a MappedFile can be read without the disk. Asking reads nothing. Linux says
+/// yes of every byte of a file that the user neither owns nor may write, and Windows only of pages
+/// that this process has read.
+bool is_cached(const std::byte* mapped);
+
 /// Reads a MappedFile past the system's cache. Any thread may use it.
 class DirectFile {
  public:

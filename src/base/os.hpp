@@ -65,6 +65,7 @@ void release(std::span<const std::byte> mapped);
 
 const std::byte* map_file(int file, size_t size);
 void unmap_file(std::span<const std::byte> mapped);
+bool is_cached(const std::byte* mapped);
 /// Has `handler` called when a mapped page cannot be read. If it returns, the process crashes.
 void on_lost_page(void (*handler)(const std::byte* address));
 

@@ -1,6 +1,6 @@
 #include "memory/expert_map.hpp"
 
-#include "base/file_cache.hpp"
+#include "base/file.hpp"
 
 namespace lode {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "base/file_cache.hpp"
+#include "base/file.hpp"
 #include "memory/ngram_hash.hpp"
 #include "memory/ngram_table.hpp"
 #include "memory/page_pool.hpp"

@@ -54,6 +54,11 @@ def tiny_model(lode, tmp_path_factory):
     return write
 
 
+def read_into_ram(model):
+    for shard in model.parent.glob("*.gguf"):
+        shard.read_bytes()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

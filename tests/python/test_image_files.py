@@ -132,7 +132,9 @@ def test_every_orientation_is_turned_upright(decode, kind, order):
 )
 def test_resizing_is_that_of_the_models_preprocessing(decode, size, most_cells, resized):
     noise = Image.frombytes("RGB", size, random.Random(1).randbytes(3 * size[0] * size[1]))
-    expected = noise.resize(resized, Image.Resampling.BICUBIC)
+    # Across and then down, as in Pillow 12. Later ones choose the order by the sizes.
+    across = noise.resize((resized[0], size[1]), Image.Resampling.BICUBIC)
+    expected = across.resize(resized, Image.Resampling.BICUBIC)
     assert distance(decode(saved(noise), most_cells), expected) <= 1
 
 

@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from conftest import free_port
+from conftest import free_port, read_into_ram
 from talking import GREETER, SLOW, SLOWLY, as_if_offloading, ask, chat, write_parrot
 from terminal import Terminal
 
@@ -69,6 +69,7 @@ def test_the_monitor_follows_the_server(cli, lode, start):
 
 def test_the_monitor_shows_where_the_experts_are(cli, serve, tiny_model):
     url = serve(tiny_model(), *SMALL)
+    read_into_ram(tiny_model())
     on_cpu = cli("monitor", "--port", url.rsplit(":", 1)[1])
     assert "Experts   0% in VRAM, 100% in RAM, 0% on disk" in on_cpu
     assert "Hit rate" not in on_cpu

@@ -10,6 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from conftest import read_into_ram
 from parrot import Script
 from pictures import blots, data_url, saved
 from playwright.sync_api import expect, sync_playwright
@@ -441,9 +442,9 @@ def drawn_tiers(page):
 
 def test_the_monitor_maps_the_experts_of_a_model_on_the_cpu(visit, serve, tiny_model):
     url = serve(tiny_model(), "--device", "cpu", "--threads", 1)
+    read_into_ram(tiny_model())
     experts = ask(url, "/monitor").json["experts"]
     layers, per_layer = len(experts["layers"]), experts["per_layer"]
-    # The model's file has just been written, so the system still has it in RAM.
     assert experts["ram"]["experts"] == layers * per_layer > 0
     assert experts["traffic"] is None
 

@@ -37,11 +37,15 @@ int64_t patiently(auto call, auto... arguments) {
   }
 }
 
+std::byte* page_of(const std::byte* address) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  return const_cast<std::byte*>(address) - reinterpret_cast<uintptr_t>(address) % page;
+}
+
 /// madvise on the pages that hold `part`.
 void advise(std::span<const std::byte> part, int advice) {
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const size_t lead = reinterpret_cast<uintptr_t>(part.data()) % page;
-  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, advice);
+  std::byte* const start = page_of(part.data());
+  madvise(start, part.data() + part.size() - start, advice);
 }
 
 }  // namespace
@@ -110,6 +114,11 @@ void write_back(int file, uint64_t offset, uint64_t count) {
 void prefetch(std::span<const std::byte> mapped) { advise(mapped, MADV_WILLNEED); }
 
 void release(std::span<const std::byte> mapped) { advise(mapped, MADV_DONTNEED); }
+
+bool is_cached(const std::byte* mapped) {
+  unsigned char state = 0;
+  return mincore(page_of(mapped), 1, &state) == 0 && (state & 1) != 0;
+}
 
 const std::byte* map_file(int file, size_t size) {
   const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0);

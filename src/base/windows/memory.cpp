@@ -32,6 +32,12 @@ std::byte* os::allocate_pages(size_t bytes, Pages::Size /*size*/) {
 
 void os::free_pages(std::span<std::byte> pages) { VirtualFree(pages.data(), 0, MEM_RELEASE); }
 
+bool os::is_cached(const std::byte* mapped) {
+  PSAPI_WORKING_SET_EX_INFORMATION page{};
+  page.VirtualAddress = const_cast<std::byte*>(mapped);
+  return QueryWorkingSetEx(GetCurrentProcess(), &page, sizeof page) && page.VirtualAttributes.Valid;
+}
+
 // Windows grants no more than RAM and the page file could back, even if it is never written.
 size_t free_ram_bytes(const std::filesystem::path& /*root*/) {
   const MEMORYSTATUSEX status = memory_status();
