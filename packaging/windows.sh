@@ -9,6 +9,8 @@ libraries=$build/libraries
 sources=$build/sources
 triplet=x86_64-w64-mingw32
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+# Debian's sources predate the GCCs that made errors of old C's warnings.
+export CFLAGS="-std=gnu17 -fpermissive"
 if have ccache; then export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
 
 # apt-get, with lists of its own that name the source packages of the system's Debian mirrors.

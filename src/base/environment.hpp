@@ -17,4 +17,9 @@ std::filesystem::path base_folder(const char* variable, std::string_view in_home
 /// Lode's folder under an XDG base folder. On Windows, every one defaults to %LOCALAPPDATA%.
 std::filesystem::path user_folder(const char* variable, std::string_view in_home);
 
+/// For what Lode remembers from one run to the next.
+inline std::filesystem::path state_folder() {
+  return user_folder("XDG_STATE_HOME", ".local/state");
+}
+
 }  // namespace lode

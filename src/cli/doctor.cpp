@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <cmath>
 #include <memory>
-#include <random>
 
 #include "base/bandwidth.hpp"
 #include "base/disk.hpp"
@@ -14,9 +12,8 @@
 #include "cli/machine.hpp"
 #include "cli/model_choice.hpp"
 #include "cpu/device.hpp"
-#include "engine/loading.hpp"
 #include "hub/store.hpp"
-#include "model/comparison.hpp"
+#include "model/self_test.hpp"
 
 namespace lode::cli {
 namespace {
@@ -25,10 +22,7 @@ namespace fs = std::filesystem;
 
 /// The reference is too slow for a model that reads more for each token.
 constexpr size_t kMostTestBytes = 500'000'000;
-constexpr int kTestPromptTokens = 16;
-
-/// Sound kernels differ from float32 by up to 9% in the starter's attention, and broken ones by as
-/// much as the values themselves. `verify` is the fine test.
+constexpr int kTestContext = 64;
 constexpr double kTolerance = 0.2;
 
 void examine_storage(const std::optional<fs::path>& model, Facts& facts) {
@@ -57,38 +51,13 @@ void examine_devices(const Machine& machine, Facts& facts) {
   facts.lockable_bytes = locked_memory_limit();
 }
 
-/// The largest error of any stage, over a prompt and a window of random tokens. NaN stays NaN.
-double largest_error(const Model& model, Device& device) {
-  std::minstd_rand random;
-  std::vector<Token> tokens(kTestPromptTokens + kMaxWindow);
-  for (Token& token : tokens) token = static_cast<Token>(random() % model.shape().emittable);
-  const Demand demand{.context = static_cast<int>(tokens.size())};
-  const auto plain = open_device(DeviceKind::kReference, 0);
-  Runner reference(model, *plain, demand);
-  Runner tested(model, device, demand);
-  reference.restart(0, tokens);
-  tested.restart(0, tokens);
-
-  double largest = 0;
-  const auto note = [&](const Deviation& deviation) {
-    if (!std::isnan(largest) && !(deviation.relative() <= largest)) largest = deviation.relative();
-  };
-  for (const Path path : {Path::kPrompt, Path::kDecode}) {
-    Report report;
-    compare_pass(reference, tested, path, path == Path::kPrompt ? kTestPromptTokens : kMaxWindow,
-                 report);
-    for (const StageReport& stage : report.stages) note(stage.update);
-    note(report.logits);
-  }
-  return largest;
-}
-
 void test_kernels(const std::optional<fs::path>& preferred, Device& device) {
   for (const std::optional<fs::path>& path : {preferred, Store().path_of(kStarterModel)}) {
     if (!path) continue;
     const Model model(*path);
     if (model.token_bytes().total() > kMostTestBytes) continue;
-    const double error = largest_error(model, device);
+    Runner runner(model, device, {.context = kTestContext});
+    const double error = largest_error(runner, Depth::kWhole);
     const std::string result =
         fmt::format("on {}, the worst stage is {:.1f}% from the reference with {}", device.name(),
                     100 * error, model.name());

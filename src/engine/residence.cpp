@@ -5,6 +5,7 @@
 #include "base/sha256.hpp"
 #include "engine/errors.hpp"
 #include "engine/loading.hpp"
+#include "model/self_test.hpp"
 
 namespace lode {
 
@@ -73,7 +74,9 @@ Residence::Use Residence::use() {
 
 void Residence::load() {
   try {
-    runner_ = load_model(model_, device_, demand_);
+    auto runner = load_model(model_, device_, demand_);
+    require_sound_kernels(*runner, device_);
+    runner_ = std::move(runner);
   } catch (const Error& error) {
     fail<LoadError>("cannot load the model: {}", error.what());
   }

@@ -56,6 +56,7 @@ struct LaunchConfig {
 // clang-format off
 #define LODE_CUDA_CALLS(X)                                                                      \
   X(init, "cuInit", unsigned)                                                                   \
+  X(version, "cuDriverGetVersion", int*)                                                        \
   X(error_string, "cuGetErrorString", Result, const char**)                                     \
   X(device_get, "cuDeviceGet", int*, int)                                                       \
   X(device_name, "cuDeviceGetName", char*, int, int)                                            \

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/platform.hpp"
+#include "base/sha256.hpp"
 #include "gpu/cuda_api.hpp"
 #include "gpu/device.hpp"
 #include "gpu/driver.hpp"
@@ -98,12 +99,21 @@ class CudaDriver final : public Driver {
     cuda_.check<Unavailable>(cuda_.context_retain, &context, device_);
     context_ = {context, [this](Handle) { cuda_.context_release.function(device_); }};
     stream_ = create(cuda_.stream_destroy, cuda_.stream_create, cuda::kStreamNonBlocking);
-    for (const void* image : cuda_modules()) {
-      modules_.push_back(create(cuda_.module_unload, cuda_.module_load, image));
+    for (const std::string_view image : cuda_modules()) {
+      modules_.push_back(create(cuda_.module_unload, cuda_.module_load, image.data()));
     }
   }
 
   const Card& card() const override { return card_; }
+
+  std::string software() const override {
+    int version = 0;
+    cuda_.check(cuda_.version, &version);
+    Sha256 kernels;
+    for (const std::string_view image : cuda_modules())
+      kernels.add(std::as_bytes(std::span(image)));
+    return fmt::format("CUDA {}, kernels {}", version, kernels.finish());
+  }
 
   size_t free_bytes() override {
     size_t free = 0;

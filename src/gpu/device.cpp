@@ -49,6 +49,7 @@ class DriverGpu final : public Gpu {
   explicit DriverGpu(std::unique_ptr<Driver> driver) : driver_(std::move(driver)) {}
 
   std::string name() const override { return driver_->card().name; }
+  std::string fingerprint() const override { return name() + ", " + driver_->software(); }
   size_t free_bytes() const override { return driver_->free_bytes(); }
   size_t used_bytes() const override { return driver_->card().memory_bytes - free_bytes(); }
   double bandwidth() const override { return driver_->card().bandwidth; }

@@ -48,6 +48,8 @@ class Driver {
   virtual ~Driver() = default;
 
   virtual const Card& card() const = 0;
+  /// Names the driver's version and the kernels' code.
+  virtual std::string software() const = 0;
   virtual size_t free_bytes() = 0;
 
   /// Memory on the card, aligned to 256 bytes.

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kManifest = ".lode-manifest";
 constexpr std::string_view kConverted = "-";  // in place of a SHA-256
 
-fs::path last_model_file() { return user_folder("XDG_STATE_HOME", ".local/state") / "last-model"; }
+fs::path last_model_file() { return state_folder() / "last-model"; }
 
 /// As Hugging Face's cache spells names, which never hold two dashes in a row.
 std::string flattened(std::string_view name) {

@@ -56,16 +56,29 @@ void compare_stage(const Snapshot& found, const Snapshot& expected,
   }
 }
 
+Weights cut_to(Depth depth, Weights weights) {
+  constexpr int kSampleLogits = 1024;
+  if (depth == Depth::kWhole) return weights;
+  const auto attention = std::ranges::find_if(weights.blocks, [](const Block& block) {
+    return std::holds_alternative<AttentionWeights>(block.mixer);
+  });
+  if (attention != weights.blocks.end()) weights.blocks.erase(attention + 1, weights.blocks.end());
+  weights.head = weights.head.slice(0, std::min(kSampleLogits, weights.head.rows));
+  weights.draft.reset();
+  return weights;
+}
+
 /// Returns the model's logits for the last row.
-std::vector<float> run_observed(Runner& runner, Path path, int count, const Observer& observe) {
-  const Weights& weights = runner.weights();
+std::vector<float> run_observed(Runner& runner, Path path, int count, Depth depth,
+                                const Observer& observe) {
+  const Weights weights = cut_to(depth, runner.weights());
   runner.run(path, Rows{0, count}, {.key = 0, .body = [&](Ops& ops) {
                                       forward(ops, weights, observe);
                                       ops.head(weights.head, HeadRows::kLast);
                                       if (weights.draft) forward_draft(ops, weights, observe);
                                     }});
   runner.sequence(0).position += count;
-  std::vector<float> logits(runner.model().shape().vocabulary);
+  std::vector<float> logits(weights.head.rows);
   runner.backend().copy_logits(logits);
   return logits;
 }
@@ -74,22 +87,25 @@ std::vector<float> run_observed(Runner& runner, Path path, int count, const Obse
 
 double Deviation::relative() const { return error_ == 0 ? 0 : std::sqrt(error_ / size_); }
 
-void compare_pass(Runner& reference, Runner& tested, Path path, int count, Report& report) {
+void compare_pass(Runner& reference, Runner& tested, Path path, int count, Report& report,
+                  Depth depth) {
   std::vector<Snapshot> expected;
   const std::vector<float> expected_logits =
-      run_observed(reference, path, count, [&](int /*layer*/, Stage stage) {
+      run_observed(reference, path, count, depth, [&](int /*layer*/, Stage stage) {
         expected.push_back(take_snapshot(reference.backend(), stage));
       });
 
   size_t index = 0;
   const std::vector<float> nothing;
-  const std::vector<float> logits = run_observed(tested, path, count, [&](int layer, Stage stage) {
-    if (index == report.stages.size()) report.stages.push_back({.layer = layer, .stage = stage});
-    compare_stage(take_snapshot(tested.backend(), stage), expected[index],
-                  replaces_residual(stage) ? nothing : expected[index - 1].residual, count,
-                  report.stages[index]);
-    tested.backend().set_residual(expected[index++].residual);
-  });
+  const std::vector<float> logits =
+      run_observed(tested, path, count, depth, [&](int layer, Stage stage) {
+        if (index == report.stages.size())
+          report.stages.push_back({.layer = layer, .stage = stage});
+        compare_stage(take_snapshot(tested.backend(), stage), expected[index],
+                      replaces_residual(stage) ? nothing : expected[index - 1].residual, count,
+                      report.stages[index]);
+        tested.backend().set_residual(expected[index++].residual);
+      });
   for (size_t i = 0; i < logits.size(); ++i) report.logits.add(logits[i], expected_logits[i]);
 }
 

@@ -42,9 +42,15 @@ struct Report {
   Deviation logits;  // of each pass's last row
 };
 
-/// Runs the next `count` tokens of slot 0 on both runners, through the draft layer too if there is
-/// one, and adds what it finds to `report`. Every stage of `tested` starts from the reference's
-/// residual, so an error shows in the stage that made it and in no other.
-void compare_pass(Runner& reference, Runner& tested, Path path, int count, Report& report);
+enum class Depth : uint8_t {
+  kWhole,   // with the draft layer, if there is one
+  kSample,  // the layers up to the first with attention, and the first rows of the head
+};
+
+/// Runs the next `count` tokens of slot 0 on both runners, and adds what it finds to `report`.
+/// Every stage of `tested` starts from the reference's residual, so an error shows in the stage
+/// that made it and in no other.
+void compare_pass(Runner& reference, Runner& tested, Path path, int count, Report& report,
+                  Depth depth = Depth::kWhole);
 
 }  // namespace lode

@@ -136,6 +136,8 @@ class Device {
 
   /// Such as "NVIDIA H100 80GB HBM3" or "CPU (AVX-512 VNNI)".
   virtual std::string name() const = 0;
+  /// Changes with the card, its driver and its kernels. Empty for a device that needs no self-test.
+  virtual std::string fingerprint() const { return {}; }
   /// The memory (VRAM for a GPU, else RAM) that is free now.
   virtual size_t free_bytes() const = 0;
   /// Rows of a prompt pass from which this device gains no more speed.

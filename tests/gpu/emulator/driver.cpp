@@ -12,7 +12,10 @@ namespace {
 
 class EmulatedDriver final : public Driver {
  public:
+  explicit EmulatedDriver(std::string_view broken_kernel) : broken_kernel_(broken_kernel) {}
+
   const Card& card() const override { return card_; }
+  std::string software() const override { return "emulator"; }
   size_t free_bytes() override { return card_.memory_bytes; }
 
   Allocation allocate(size_t bytes) override {
@@ -69,10 +72,12 @@ class EmulatedDriver final : public Driver {
     for (const Launch& each : launches) {
       if (each.shared_bytes > card_.shared_bytes)
         fail("{} wants {} bytes of shared memory", each.kernel, each.shared_bytes);
+      if (each.kernel == broken_kernel_) continue;
       run_kernel(each.kernel, each.arguments.data(), each.grid, each.threads, each.shared_bytes);
     }
   }
 
+  std::string broken_kernel_;  // which does nothing
   std::future<void> running_;
   Card card_ = {.name = "emulated GPU",
                 .capability = 86,
@@ -85,6 +90,8 @@ class EmulatedDriver final : public Driver {
 
 }  // namespace
 
-std::unique_ptr<Driver> open_driver() { return std::make_unique<EmulatedDriver>(); }
+std::unique_ptr<Driver> open_driver(std::string_view broken_kernel) {
+  return std::make_unique<EmulatedDriver>(broken_kernel);
+}
 
 }  // namespace lode::gpu::emulator
