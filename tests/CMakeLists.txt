@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(support)
 add_subdirectory(gpu/emulator)
+add_subdirectory(fuzz)
 
 # One program for each folder, which mirrors the folder of src/ with the same name.
 foreach(folder IN LISTS LODE_FOLDERS)
