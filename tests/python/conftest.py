@@ -18,6 +18,7 @@ START_SECONDS = 60
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the build folder to test")
+    parser.addoption("--endure", type=int, default=1, help="lengthens test_faults and test_load")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,15 +78,23 @@ def wait_until_healthy(process, url):
 
 
 @contextmanager
-def running_server(lode, arguments):
+def started_server(lode, arguments, **how):
+    """Gives the process and its URL, and kills it in the end."""
     port = free_port()
-    with subprocess.Popen([lode, "serve", *map(str, arguments), "--port", str(port)]) as process:
+    command = [lode, "serve", *map(str, arguments), "--port", str(port)]
+    with subprocess.Popen(command, **how) as process:
         try:
             wait_until_healthy(process, url := f"http://127.0.0.1:{port}")
-            yield url
-            assert process.poll() is None, "the server ended by itself"
+            yield process, url
         finally:
             process.kill()
+
+
+@contextmanager
+def running_server(lode, arguments):
+    with started_server(lode, arguments) as (process, url):
+        yield url
+        assert process.poll() is None, "the server ended by itself"
 
 
 @pytest.fixture(scope="module")
