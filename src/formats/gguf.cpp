@@ -22,6 +22,7 @@ std::optional<ShardName> parse_shard_name(const fs::path& path) {
   const std::string name = path.string();
   if (name.size() < kPattern.size()) return std::nullopt;
   const size_t stem = name.size() - kPattern.size();
+  if (name[stem] != '-') return std::nullopt;  // Windows has no path for part of a character
   const auto number_at = [&](size_t at) {
     int number = 0;
     std::from_chars(&name[stem + at], &name[stem + at + 5], number);

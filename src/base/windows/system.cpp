@@ -10,6 +10,7 @@
 #include <winioctl.h>
 
 #include <array>
+#include <cstdlib>
 
 #include "base/file.hpp"
 #include "base/os.hpp"
@@ -34,7 +35,7 @@ void* os::find_symbol(void* library, const char* symbol) {
 
 std::FILE* os::start_command(const char* command) {
   // Or the shell would look for the program in the current folder first.
-  SetEnvironmentVariableA("NoDefaultCurrentDirectoryInExePath", "1");
+  _putenv("NoDefaultCurrentDirectoryInExePath=1");
   // NOLINTNEXTLINE(bugprone-command-processor): no text from outside is part of it
   return _popen(fmt::format("{} 2>NUL <NUL", command).c_str(), "r");
 }
