@@ -100,7 +100,8 @@ class CudaDriver final : public Driver {
     context_ = {context, [this](Handle) { cuda_.context_release.function(device_); }};
     stream_ = create(cuda_.stream_destroy, cuda_.stream_create, cuda::kStreamNonBlocking);
     for (const std::string_view image : cuda_modules()) {
-      modules_.push_back(create(cuda_.module_unload, cuda_.module_load, image.data()));
+      modules_.push_back(
+          create(cuda_.module_unload, cuda_.module_load, std::as_bytes(std::span(image)).data()));
     }
   }
 

@@ -128,7 +128,8 @@ class Pass {
     auto next = out.begin();
     for (int c = 0; c < image::Picture::kChannels; ++c) {
       for (int i = 0; i < side * side; ++i) {
-        const float value = picture.at(patch.y * side + i / side, patch.x * side + i % side)[c];
+        const uint8_t* pixel = picture.at(patch.y * side + i / side, patch.x * side + i % side);
+        const float value = pixel[c];
         *next++ = (value / 255 - config_.mean[c]) / config_.deviation[c];
       }
     }

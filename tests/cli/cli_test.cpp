@@ -52,7 +52,7 @@ class Cli : public testing::Test {
   Outcome on_model(const std::string& command, Words words, const std::string& input = "") const {
     words.insert(words.begin(), {command, model, "--device", "cpu", "--threads", "1"});
     const Outcome outcome = lode(words, input);
-    EXPECT_EQ(outcome.status == 0, outcome.err.find("error: ") == std::string::npos) << outcome.err;
+    EXPECT_EQ(outcome.status == 0, !outcome.err.contains("error: ")) << outcome.err;
     return outcome;
   }
 

@@ -11,7 +11,7 @@
 
 namespace {
 
-std::unique_ptr<lode::fuzz::Target> target;
+lode::fuzz::Target* target = nullptr;
 
 }  // namespace
 
@@ -23,7 +23,8 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** values) {
     return arguments.size() > 2 && arguments[1] == fmt::format("--target={}", each.name);
   });
   if (named == kTargets.end()) lode::fail("usage: fuzz --target=NAME CORPUS_FOLDER_OR_INPUT");
-  target = named->make();
+  static const auto owner = named->make();  // ends before the globals that it uses
+  target = owner.get();
 
   const std::filesystem::path corpus = arguments[2];
   if (is_regular_file(corpus)) return 0;

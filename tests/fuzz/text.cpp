@@ -56,18 +56,18 @@ class SchemaTarget final : public Target {
  public:
   std::vector<std::string> seeds() override {
     return {
-        R"({"$defs":{"N":{"type":"object","properties":{"s":{"type":"string","minLength":1,)"
-        R"("maxLength":4},"next":{"anyOf":[{"$ref":"#/$defs/N"},{"type":"null"}]}},)"
-        R"("required":["s"],"additionalProperties":false}},"$ref":"#/$defs/N"})",
-        R"({"type":"object","properties":{"i":{"type":"integer","minimum":-12,"maximum":1e9},)"
-        R"("x":{"type":"number","exclusiveMinimum":0.5,"exclusiveMaximum":7}},"required":["i","x"]})",
-        R"({"type":"array","prefixItems":[{"const":true},{"enum":["a",1.5,[null]]}],"minItems":3,)"
-        R"("maxItems":5,"items":{"type":["string","null"],"format":"date-time"}})",
-        R"({"type":"object","properties":{"p":{"type":"string",)"
-        R"("pattern":"^(?:ab|[x-z\\d]{2,3})+\\u00e9?-[^a-y]*\\w\\.$"}},"required":["p"]})",
-        R"({"allOf":[{"properties":{"a":{"minimum":2}}},{"required":["a"],"type":"object"}],)"
-        R"("oneOf":[{"type":"object","properties":{"k":{"const":1}},"required":["k"]},)"
-        R"({"type":"object","properties":{"k":{"const":2}},"required":["k"]}]})"};
+        R"({"$defs":{"N":{"type":"object","properties":{"s":{"type":"string","minLength":1,
+           "maxLength":4},"next":{"anyOf":[{"$ref":"#/$defs/N"},{"type":"null"}]}},
+           "required":["s"],"additionalProperties":false}},"$ref":"#/$defs/N"})",
+        R"({"type":"object","properties":{"i":{"type":"integer","minimum":-12,"maximum":1e9},
+           "x":{"type":"number","exclusiveMinimum":0.5,"exclusiveMaximum":7}},"required":["i","x"]})",
+        R"({"type":"array","prefixItems":[{"const":true},{"enum":["a",1.5,[null]]}],"minItems":3,
+           "maxItems":5,"items":{"type":["string","null"],"format":"date-time"}})",
+        R"({"type":"object","properties":{"p":{"type":"string",
+           "pattern":"^(?:ab|[x-z\\d]{2,3})+\\u00e9?-[^a-y]*\\w\\.$"}},"required":["p"]})",
+        R"({"allOf":[{"properties":{"a":{"minimum":2}}},{"required":["a"],"type":"object"}],
+           "oneOf":[{"type":"object","properties":{"k":{"const":1}},"required":["k"]},
+           {"type":"object","properties":{"k":{"const":2}},"required":["k"]}]})"};
   }
 
   void feed(std::string_view input) override {

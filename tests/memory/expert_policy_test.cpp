@@ -54,6 +54,7 @@ TEST(ExpertPolicy, MissesNoMoreThanLruWhileTheSubjectChanges) {
                       [&](ExpertId expert) { return ranking.worth(expert); });
       LeastRecentlyUsed rival(kLayers * kExperts, slots);
       std::vector<RoutingTrace> traces;
+      traces.reserve(kLayers);
       for (int layer = 0; layer < kLayers; ++layer) traces.emplace_back(kExperts, kUsed, layer);
 
       ptrdiff_t misses = 0;

@@ -60,7 +60,8 @@ class FakeCard final : public Device {
  private:
   std::shared_ptr<void> lease(std::span<std::byte> range, std::shared_ptr<Pages> owner) {
     const auto entry = pinned_.insert(pinned_.end(), range);
-    return {range.data(), [this, entry, owner](void* /*start*/) { pinned_.erase(entry); }};
+    return {range.data(),
+            [this, entry, owner = std::move(owner)](void* /*start*/) { pinned_.erase(entry); }};
   }
 
   size_t pinnable_;

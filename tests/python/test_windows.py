@@ -8,6 +8,7 @@ import shutil
 import signal
 import statistics
 import subprocess
+import termios
 import time
 import tomllib
 import zipfile
@@ -300,6 +301,10 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(
 ) -> None:
     model = dos(write_parrot(tmp_path_factory, SLOW))
     with Terminal(exe, "run", model, *SLOWLY) as terminal:
+        # Wine takes the keyboard over only at the first read, which follows the prompt.
+        while termios.tcgetattr(terminal.keyboard)[3] & termios.ICANON:
+            assert terminal.process.poll() is None
+            time.sleep(0.05)
         terminal.answer(">", "Привет\r")
         terminal.answer("onward", "\x03")
         terminal.expect("interrupted")

@@ -10,7 +10,6 @@
 #include <winioctl.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "base/file.hpp"
 #include "base/os.hpp"
@@ -34,10 +33,9 @@ void* os::find_symbol(void* library, const char* symbol) {
 }
 
 std::FILE* os::start_command(const char* command) {
-  // Or the shell would look for the program in the current folder first.
-  _putenv("NoDefaultCurrentDirectoryInExePath=1");
+  // The shell looks for the program in the current folder first, so that must be Windows' own.
   // NOLINTNEXTLINE(bugprone-command-processor): no text from outside is part of it
-  return _popen(fmt::format("{} 2>NUL <NUL", command).c_str(), "r");
+  return _popen(fmt::format("cd /d %SystemRoot% && {} 2>NUL <NUL", command).c_str(), "r");
 }
 
 bool is_on_hard_disk(const std::filesystem::path& path) {

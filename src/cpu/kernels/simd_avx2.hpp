@@ -80,9 +80,9 @@ LODE_INLINE __m256i pick_lanes(const uint16_t* table, const uint64_t* lanes) {
     return _mm256_broadcastd_epi32(_mm_loadu_si32(table + index));
   } else {
     constexpr int kHalf = Count / 2;
-    return _mm256_blend_epi32(pick_lanes<Shift, First, kHalf>(table, lanes),
-                              pick_lanes<Shift, First + kHalf, kHalf>(table, lanes),
-                              ((1 << kHalf) - 1) << (First + kHalf));
+    const auto low = pick_lanes<Shift, First, kHalf>(table, lanes);
+    const auto high = pick_lanes<Shift, First + kHalf, kHalf>(table, lanes);
+    return _mm256_blend_epi32(low, high, ((1 << kHalf) - 1) << (First + kHalf));
   }
 }
 
