@@ -26,9 +26,19 @@ uint64_t bits_of_type(std::string_view type) {
 
 SafeTensor parse_tensor(const MappedFile& file, const std::string& name,
                         const nlohmann::json& entry, std::span<const std::byte> data) {
-  SafeTensor tensor{entry.at("dtype"), entry.at("shape"), {}};
-  const uint64_t begin = entry.at("data_offsets").at(0);
-  const uint64_t end = entry.at("data_offsets").at(1);
+  // The library would convert any number, also one that no integer can hold.
+  const auto count = [&](const nlohmann::json& number) -> int64_t {
+    if (!number.is_number_unsigned() || number.get<int64_t>() < 0) {
+      corrupt(file, fmt::format("tensor {} has a size that is no whole number", quote(name)));
+    }
+    return number;
+  };
+  SafeTensor tensor{entry.at("dtype"), {}, {}};
+  for (const auto& extent : entry.at("shape").get_ref<const nlohmann::json::array_t&>()) {
+    tensor.shape.push_back(count(extent));
+  }
+  const uint64_t begin = count(entry.at("data_offsets").at(0));
+  const uint64_t end = count(entry.at("data_offsets").at(1));
   if (begin > end || end > data.size()) {
     corrupt(file, fmt::format("tensor {} takes bytes {} to {} of the data, which has {}",
                               quote(name), begin, end, data.size()));
