@@ -29,7 +29,7 @@ function(lode_embed_kernels target)
       COMMENT "Compiling the kernels of ${name}.cu")
     list(APPEND images ${image})
     string(APPEND embeddings "LODE_EMBED(lode_module_${name}, \"${image}\")\n")
-    string(APPEND modules "std::string_view(lode_module_${name}, lode_module_${name}_end), ")
+    string(APPEND modules "std::as_bytes(std::span(lode_module_${name}, lode_module_${name}_end)), ")
   endforeach()
 
   list(JOIN capabilities ", " capabilities)

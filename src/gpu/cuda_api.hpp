@@ -15,7 +15,6 @@ using Handle = void*;
 
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kOutOfMemory = 2;
-inline constexpr Result kNotFound = 500;
 inline constexpr Result kNotReady = 600;
 
 enum DeviceAttribute : int {
@@ -67,7 +66,10 @@ struct LaunchConfig {
   X(context_set, "cuCtxSetCurrent", Handle)                                                     \
   X(module_load, "cuModuleLoadData", Handle*, const void*)                                      \
   X(module_unload, "cuModuleUnload", Handle)                                                    \
-  X(module_function, "cuModuleGetFunction", Handle*, Handle, const char*)                       \
+  X(function_count, "cuModuleGetFunctionCount", unsigned*, Handle)                              \
+  X(module_functions, "cuModuleEnumerateFunctions", Handle*, unsigned, Handle)                  \
+  X(function_name, "cuFuncGetName", const char**, Handle)                                       \
+  X(function_load, "cuFuncLoad", Handle)                                                        \
   X(function_set, "cuFuncSetAttribute", Handle, FunctionAttribute, int)                         \
   X(memory_info, "cuMemGetInfo_v2", size_t*, size_t*)                                           \
   X(allocate, "cuMemAlloc_v2", void**, size_t)                                                  \

@@ -99,10 +99,7 @@ class CudaDriver final : public Driver {
     cuda_.check<Unavailable>(cuda_.context_retain, &context, device_);
     context_ = {context, [this](Handle) { cuda_.context_release.function(device_); }};
     stream_ = create(cuda_.stream_destroy, cuda_.stream_create, cuda::kStreamNonBlocking);
-    for (const std::string_view image : cuda_modules()) {
-      modules_.push_back(
-          create(cuda_.module_unload, cuda_.module_load, std::as_bytes(std::span(image)).data()));
-    }
+    for (const std::span<const std::byte> image : cuda_modules()) add_module(image);
   }
 
   const Card& card() const override { return card_; }
@@ -111,8 +108,7 @@ class CudaDriver final : public Driver {
     int version = 0;
     cuda_.check(cuda_.version, &version);
     Sha256 kernels;
-    for (const std::string_view image : cuda_modules())
-      kernels.add(std::as_bytes(std::span(image)));
+    for (const std::span<const std::byte> image : cuda_modules()) kernels.add(image);
     return fmt::format("CUDA {}, kernels {}", version, kernels.finish());
   }
 
@@ -200,6 +196,11 @@ class CudaDriver final : public Driver {
  private:
   using Owned = std::shared_ptr<void>;
 
+  struct Kernel {
+    Handle function;
+    bool loaded = false;
+  };
+
   class CudaGraph final : public Graph {
    public:
     CudaGraph(CudaDriver& driver, Owned executable)
@@ -235,22 +236,32 @@ class CudaDriver final : public Driver {
     return own(handle, destroy);
   }
 
-  Handle function(std::string_view kernel) {
-    Handle& found = functions_[kernel];
-    if (found != nullptr) return found;
-    cuda_.check(cuda_.context_set, context_.get());
-    const std::string symbol = fmt::format("lode_{}", kernel);
-    const auto holder = std::ranges::find_if(modules_, [&](const Owned& module) {
-      Handle unused = nullptr;
-      return cuda_.module_function.function(&unused, module.get(), symbol.c_str()) !=
-             cuda::kNotFound;
-    });
-    if (holder == modules_.end()) fail("this build lacks the kernel {}: rebuild it", kernel);
-    call(cuda_.module_function, &found, holder->get(), symbol.c_str());
-    call(cuda_.function_set, found, cuda::kMaxDynamicSharedSizeBytes, card_.shared_bytes);
+  void add_module(std::span<const std::byte> image) {
+    constexpr std::string_view kPrefix = "lode_";
+    modules_.push_back(create(cuda_.module_unload, cuda_.module_load, image.data()));
+    unsigned count = 0;
+    call(cuda_.function_count, &count, modules_.back().get());
+    std::vector<Handle> functions(count);
+    call(cuda_.module_functions, functions.data(), count, modules_.back().get());
+    for (const Handle function : functions) {
+      const char* name = nullptr;
+      call(cuda_.function_name, &name, function);
+      kernels_.emplace(name + kPrefix.size(), Kernel{function});
+    }
+  }
+
+  /// A kernel's code goes to the card when it is first used.
+  Handle function(std::string_view name) {
+    const auto found = kernels_.find(name);
+    if (found == kernels_.end()) fail("this build lacks the kernel {}: rebuild it", name);
+    auto& [function, loaded] = found->second;
+    if (loaded) return function;
+    call(cuda_.function_load, function);
+    call(cuda_.function_set, function, cuda::kMaxDynamicSharedSizeBytes, card_.shared_bytes);
     // Kernels can share a multiprocessor only if they divide its memory alike.
-    call(cuda_.function_set, found, cuda::kPreferredSharedMemoryCarveout, 100);
-    return found;
+    call(cuda_.function_set, function, cuda::kPreferredSharedMemoryCarveout, 100);
+    loaded = true;
+    return function;
   }
 
   Cuda cuda_;
@@ -259,7 +270,7 @@ class CudaDriver final : public Driver {
   Owned context_;
   Owned stream_;
   std::vector<Owned> modules_;
-  std::map<std::string_view, Handle> functions_;
+  std::map<std::string, Kernel, std::less<>> kernels_;
 };
 
 }  // namespace

@@ -155,8 +155,10 @@ LODE_DEVICE void copy_async(void* to, const void* from) {
                : "memory");
 }
 LODE_DEVICE void copy_async(void* to, const void* from, Reuse reuse) {
+  // The mask changes no address. Without it, ptxas before 13.4 may leave part of the address in a
+  // uniform register, which with a cache policy makes an illegal instruction.
   asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2;" ::"r"(
-                   shared_address(to)),
+                   shared_address(to) & 0x7FFFFFFF),
                "l"(from), "l"(cache_policy(reuse))
                : "memory");
 }
