@@ -7,6 +7,7 @@
 #include <string>
 
 #include "memory/offload_options.hpp"
+#include "ops/kv_type.hpp"
 
 namespace lode {
 
@@ -38,6 +39,7 @@ struct EngineOptions {
   std::string mtp;              // the draft layer's file or folder, "off", or empty to look for one
   std::string mmproj;           // the vision tower's file, "off", or empty to look for one
   int max_image_tokens = 4096;  // a larger image is scaled down
+  KvType kv;
   DraftOptions drafting;
   CacheOptions cache;
   OffloadOptions offload;  // its threads and its ranking file follow from the above

@@ -12,6 +12,7 @@ struct OffloadOptions {
   std::optional<size_t> vram_reserve{};  // bytes that are left free
   /// Experts on the card, of the mean size. It offloads even where all would fit.
   std::optional<int> cache_experts{};
+  std::optional<int> kv_resident{};   // tokens of KV in VRAM; the rest are in RAM
   std::optional<size_t> ram_bytes{};  // for experts
   /// RAM holds only the experts in use, and reads them through the system's file cache.
   bool mmap = false;

@@ -46,7 +46,8 @@ Capacity capacity_for(const Demand& demand) {
           .context = demand.context + kMaxWindow,
           .pages = demand.pages > 0 ? demand.pages : demand.slots * pages_for(demand.context),
           .rows = rows,
-          .logit_rows = demand.all_logits ? rows : decode_rows};
+          .logit_rows = demand.all_logits ? rows : decode_rows,
+          .kv = demand.kv};
 }
 
 size_t less(size_t bytes, size_t taken) { return bytes - std::min(bytes, taken); }

@@ -17,6 +17,7 @@ struct Demand {
   /// They are often the largest by far, and would then decide the least cache.
   bool prompt_drafts = true;
   size_t other_ram_bytes = 0;  // that the caller will take, and the experts must leave
+  KvType kv{};
   OffloadOptions offload{};
 };
 

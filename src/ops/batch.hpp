@@ -8,6 +8,7 @@
 #include "base/token_mask.hpp"
 #include "formats/matrix.hpp"
 #include "ops/image_rows.hpp"
+#include "ops/kv_type.hpp"
 #include "ops/sampling.hpp"
 
 namespace lode {
@@ -67,6 +68,8 @@ struct Capacity {
   int pages = 0;       // in all sequences together
   int rows = 0;        // in a pass
   int logit_rows = 0;  // given to one call of Ops::head
+  KvType kv{};
+  int far_pages = 0;  // the last of `pages`, whose keys and values a card keeps in pinned RAM
   /// Slots for routed experts (offload.hpp). With 0, the backend adopts them all.
   size_t expert_bytes = 0;
 };
