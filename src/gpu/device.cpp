@@ -19,7 +19,7 @@ void check_shape(const Shape& shape) {
   const auto at_most = [&](int found, int most, std::string_view what) {
     require(found <= most, fmt::format("at most {} {}", most, what), found);
   };
-  at_most(shape.width, Normalise::kPerThread * 1024, "values in an embedding");
+  at_most(shape.width, 4 * Normalise::kFours * 1024, "values in an embedding");
   at_most(shape.streams, kMaxStreams, "residual streams");
   if (shape.low_rank != 0)
     at_most(shape.width, HyperDown::kMaxWidth, "values in a hyper-connection's stream");
@@ -39,8 +39,9 @@ void check_shape(const Shape& shape) {
             "indexer blocks of 1, 2, 4, 8 or 16 that divide the budget", indexer.block_size);
   }
   if (const DeltaNetShape& delta_net = shape.delta_net; delta_net.layers != 0) {
-    require(delta_net.head_size == DeltaNet::kHead, "DeltaNet heads of 128", delta_net.head_size);
-    require(delta_net.taps == DeltaNet::kTaps, "a DeltaNet convolution of 4 taps", delta_net.taps);
+    require(delta_net.head_size == DeltaState::kHead, "DeltaNet heads of 128", delta_net.head_size);
+    require(delta_net.taps == DeltaState::kTaps, "a DeltaNet convolution of 4 taps",
+            delta_net.taps);
   }
 }
 
@@ -53,7 +54,7 @@ class DriverGpu final : public Gpu {
   size_t free_bytes() const override { return driver_->free_bytes(); }
   size_t used_bytes() const override { return driver_->card().memory_bytes - free_bytes(); }
   double bandwidth() const override { return driver_->card().bandwidth; }
-  int prompt_rows() const override { return 2048; }
+  int prompt_rows() const override { return 4096; }
 
   size_t working_bytes(const Shape& shape, const Capacity& capacity) const override {
     check_shape(shape);

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "gpu/hand_over.hpp"
-#include "gpu/products.hpp"
+#include "gpu/kernels/experts.hpp"
+#include "gpu/multiply.hpp"
 #include "gpu/tiling.hpp"
 
 namespace lode::gpu {
@@ -51,19 +52,27 @@ struct ExpertScratch {
   float* products = nullptr;  // of gate and up, and later of down
 };
 
-void activate(const Pass& pass, const float* products, int rows, const Input& out) {
-  const int width = out.groups * kGroup;
-  const int threads = std::min(width, pass.decodes() ? 256 : 128);
-  pass.queue.add(Activate{{}, products, width, out},
-                 {"activation", {rows, pass.decodes() ? ceil_div(width, threads) : 1}, threads});
+/// silu(gate x) ⊙ up x into `hidden`. Some ways there pass through `product.out`.
+void expand(const Pass& pass, const Product& product, const Input& hidden,
+            const Grouping& grouping = {}) {
+  if (pass.decodes()) {
+    project(pass, product);
+  } else if (product.matrices[0].takes_codes == product.matrices[1].takes_codes) {
+    return multiply_gated(pass, product, hidden, grouping);
+  } else {
+    multiply_prompt(pass, product, grouping);
+  }
+  const int width = hidden.groups * kGroup;
+  const int threads = std::min(width, 256);
+  pass.queue.add(Activate{{}, product.out, width, hidden},
+                 {"activation", {product.rows, ceil_div(width, threads)}, threads});
 }
 
-/// silu(gate x) ⊙ up x.
 Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
              const DenseScratch& scratch) {
   const Input hidden = only_for(scratch.hidden, matrices.down);
-  multiply(pass, {stage, {matrices.gate, matrices.up}, pass.values.x, pass.rows, scratch.products});
-  activate(pass, scratch.products, pass.rows, hidden);
+  expand(pass, {stage, {matrices.gate, matrices.up}, pass.values.x, pass.rows, scratch.products},
+         hidden);
   return hidden;
 }
 
@@ -184,12 +193,10 @@ void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& s
                   GroupChoices::kThreads,
                   sizeof(uint32_t) * (GroupChoices::kThreads + 2 * kLanes)});
   const Input hidden = only_for(scratch.hidden, routed.down);
-  multiply_experts(
-      pass, {"experts up", {routed.gate, routed.up}, pass.values.x, choices, scratch.products},
-      {scratch.jobs, scratch.job_count, scratch.order, shape.used});
-  activate(pass, scratch.products, choices, hidden);
-  multiply_experts(pass, {"experts down", {routed.down}, hidden, choices, scratch.products},
-                   {scratch.jobs, scratch.job_count, scratch.order, 1});
+  expand(pass, {"experts up", {routed.gate, routed.up}, pass.values.x, choices, scratch.products},
+         hidden, {scratch.jobs, scratch.job_count, scratch.order, shape.used});
+  multiply_prompt(pass, {"experts down", {routed.down}, hidden, choices, scratch.products},
+                  {scratch.jobs, scratch.job_count, scratch.order, 1});
 
   const Input shared_hidden = expand(pass, "shared expert", shared, scratch.shared);
   multiply(pass, {"shared expert", {shared.down}, shared_hidden, pass.rows, pass.memory.branch});

@@ -65,7 +65,7 @@ Memory::Memory(Arena& arena, const Shape& shape, const Capacity& capacity)
   for (int i = 0; i < shape.attention.layers; ++i)
     attention.push_back(take_cache(arena, shape, capacity));
   for (int i = 0; i < shape.delta_net.layers; ++i) {
-    delta_net.push_back(arena.take<DeltaNet::State>(capacity.slots, shape.delta_net.value_heads));
+    delta_net.push_back(arena.take<DeltaState>(capacity.slots, shape.delta_net.value_heads));
   }
 }
 

@@ -60,7 +60,7 @@ struct Memory {
   int slot_pages;
   int* pages;  // [slots, slot_pages]
   std::vector<AttentionCache> attention;
-  std::vector<DeltaNet::State*> delta_net;
+  std::vector<DeltaState*> delta_net;
   float* ngram_history;
 
   // The values of a pass.

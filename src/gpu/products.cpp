@@ -1,8 +1,8 @@
 #include "gpu/products.hpp"
 
 #include <algorithm>
-#include <bit>
 
+#include "gpu/multiply.hpp"
 #include "gpu/tiling.hpp"
 
 namespace lode::gpu {
@@ -48,21 +48,6 @@ int number_blocks(Products& products) {
       blocks += ceil_div(target.factor.matrix.tiles(), 1 << target.tile_bits);
   }
   return blocks;
-}
-
-/// `input_blocks` is the grid's y.
-Work lay_out_prompt(const Product& product, int input_blocks, const Card& card, Multiply& args) {
-  Work work = lay_out(product, args.products);
-  for (Target& target : targets_of(args.products))
-    target.tile_bits = std::countr_zero(unsigned{Multiply::kTiles});
-  work.grid = {number_blocks(args.products), input_blocks, product.slices};
-  work.threads = Multiply::kWarps * kLanes;
-  const int sharers = ceil_div(work.grid.x * work.grid.y * work.grid.z, card.multiprocessors);
-  for (Target& target : targets_of(args.products)) {
-    target.factor = prompt_factor(target.factor.matrix, product.slices, sharers, card);
-    work.shared_bytes = std::max<size_t>(work.shared_bytes, prompt_bytes(target.factor));
-  }
-  return work;
 }
 
 /// Gives a Project block its buffers, which fill `budget` bytes, and as many of `inputs` rows as
@@ -127,18 +112,7 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
 
 void multiply(const Pass& pass, const Product& product) {
   if (pass.decodes()) return project(pass, product);
-  Multiply args = {};
-  args.fan_out = 1;
-  const Work work =
-      lay_out_prompt(product, ceil_div(product.rows, Multiply::kInputs), pass.card, args);
-  pass.queue.add(args, work);
-}
-
-void multiply_experts(const Pass& pass, const Product& product, const Grouping& grouping) {
-  Multiply args = {{}, grouping.jobs, grouping.order, grouping.fan_out, {}};
-  Work work = lay_out_prompt(product, grouping.job_count, pass.card, args);
-  work.weight_bytes *= std::min(pass.shape.experts.count, product.rows);
-  pass.queue.add(args, work);
+  multiply_prompt(pass, product);
 }
 
 void deposit_product(const Pass& pass, std::string_view stage, const DeviceMatrix& matrix,
@@ -150,14 +124,13 @@ void deposit_product(const Pass& pass, std::string_view stage, const DeviceMatri
 }
 
 void combine(const Pass& pass, const float* routed) {
-  constexpr int kThreads = 256;
+  constexpr int kThreads = 128;
   pass.queue.add(Combine{.stage = {},
-                         .own = pass.memory.branch,
                          .routed = routed,
                          .choices = routed != nullptr ? pass.memory.choices : nullptr,
                          .used = pass.shape.experts.used,
                          .deposit = pass.deposit()},
-                 {"residual", {ceil_div(pass.shape.width, kThreads), pass.rows}, kThreads});
+                 {"residual", {ceil_div(pass.shape.width, 4 * kThreads), pass.rows}, kThreads});
 }
 
 }  // namespace lode::gpu

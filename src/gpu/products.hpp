@@ -24,15 +24,6 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit = 
 /// On the pass's path.
 void multiply(const Pass& pass, const Product& product);
 
-/// Rows sorted by expert, for products whose matrices are adopted stacks.
-struct Grouping {
-  const ExpertJob* jobs;
-  int job_count;
-  const int* order;
-  int fan_out;
-};
-void multiply_experts(const Pass& pass, const Product& product, const Grouping& grouping);
-
 /// Ends a branch: y = matrix · input, and X_c += g_c y.
 void deposit_product(const Pass& pass, std::string_view stage, const DeviceMatrix& matrix,
                      const Input& input);

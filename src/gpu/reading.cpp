@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpu/products.hpp"
+#include "gpu/multiply.hpp"
 #include "gpu/tiling.hpp"
 
 namespace lode::gpu {
@@ -19,13 +19,11 @@ struct Scratch {
     normalised = arena.take_either_input(load.rows, shape.residual_width());
     sums = arena.take<float>(HyperSums::kSlices, load.rows, shape.low_rank + kMaxStreams);
     low = arena.take_either_input(load.rows, shape.low_rank);
-    mix = arena.take<float>(load.rows, shape.residual_width());
     normalised.codes = low.codes = nullptr;
   }
 
   float* sums = nullptr;
   Input normalised{}, low{};
-  float* mix = nullptr;
 };
 
 struct Hyper {
@@ -43,7 +41,7 @@ struct Hyper {
 
 void normalise(const Pass& pass, Vector norm, const Input& out) {
   const Shape& shape = pass.shape;
-  const int each = pass.decodes() ? 2 : Normalise::kPerThread;
+  const int each = pass.decodes() ? 4 : 4 * Normalise::kFours;
   pass.queue.add(Normalise{{}, pass.values.residual, norm.data(), out, shape.width, shape.epsilon},
                  {.stage = "norm",
                   .grid = {shape.streams, pass.rows},
@@ -90,7 +88,6 @@ void read_decode(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
 }
 
 void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
-  constexpr int kThreads = 256;
   const Shape& shape = pass.shape;
   normalise(pass, hyper.norm, scratch.normalised);
   multiply(pass, {"hyper-connection down",
@@ -102,11 +99,9 @@ void read_prompt(const Pass& pass, const Hyper& hyper, const Scratch& scratch) {
                   HyperSums::kSlices});
   pass.queue.add(
       HyperActivate{{}, scratch.sums, shape.low_rank, shape.streams, scratch.low, hyper.gains},
-      {"hyper-connection up", {pass.rows}, std::min(shape.low_rank, 1024)});
-  multiply(pass, {"hyper-connection up", {hyper.up}, scratch.low, pass.rows, scratch.mix});
-  pass.queue.add(
-      HyperMix{{}, scratch.mix, scratch.normalised, shape.width, shape.streams, pass.values.x},
-      {"hyper-connection mix", {ceil_div(shape.width, kThreads), pass.rows}, kThreads});
+      {"activation", {pass.rows}, std::min(shape.low_rank, 1024)});
+  multiply_mixing(pass, {"hyper-connection up", {hyper.up}, scratch.low, pass.rows},
+                  scratch.normalised);
 }
 
 }  // namespace

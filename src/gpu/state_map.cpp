@@ -38,7 +38,7 @@ StateMap map_state(Driver& driver, const Shape& shape, const Memory& memory, Bat
   StateMap map;
   map.format = "GPU 1, binary16 KV";
   map.slots.add(window_note(writer, shape.delta_net.layers != 0));
-  for (DeltaNet::State* states : memory.delta_net) {
+  for (DeltaState* states : memory.delta_net) {
     map.slots.add(on_card(driver, states, shape.delta_net.value_heads));
   }
   if (shape.ngram.heads != 0) {

@@ -42,21 +42,4 @@ int block_budget(int blocks, const Card& card) {
   return (card.shared_bytes + kBlockReserve) / blocks - kBlockReserve;
 }
 
-Factor prompt_factor(const DeviceMatrix& matrix, int slices, int sharers, const Card& card) {
-  constexpr int kLeastBudget = 48 << 10;  // with less, a block would do little but wait
-  constexpr int kMostPatches = 64;
-  const int budget =
-      std::max(block_budget(std::clamp(sharers, 1, Multiply::kBlocks), card), kLeastBudget);
-  const int patches = ceil_div(matrix.patches, slices);
-  Factor factor = {matrix, patches, std::clamp(patches, 1, kMostPatches), 0};
-  while (factor.batch > 1 && prompt_bytes(factor) > budget) --factor.batch;
-  return factor;
-}
-
-int prompt_bytes(const Factor& factor) {
-  const DeviceMatrix& matrix = factor.matrix;
-  return matrix.grid_bytes + Multiply::kTiles * factor.batch * matrix.patch_bytes +
-         Multiply::kInputs * pitch_for(factor.batch * matrix.patch_input_bytes);
-}
-
 }  // namespace lode::gpu

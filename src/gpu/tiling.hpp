@@ -24,9 +24,4 @@ Division divide(const DeviceMatrix& matrix, const Card& card);
 /// The shared memory of a block, if a multiprocessor is to hold `blocks` of them.
 int block_budget(int blocks, const Card& card);
 
-/// The batch of a Multiply block, if each multiprocessor gets `sharers` of them.
-Factor prompt_factor(const DeviceMatrix& matrix, int slices, int sharers, const Card& card);
-/// Its shared memory.
-int prompt_bytes(const Factor& factor);
-
 }  // namespace lode::gpu

@@ -131,6 +131,10 @@ LODE_DEVICE float share_of(int count) { return quick_reciprocal(static_cast<floa
 LODE_DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp(-x)); }
 LODE_DEVICE float silu(float x) { return x * sigmoid(x); }
 
+LODE_DEVICE float dot(const Floats4& a, const Floats4& b) {
+  return fmaf(a[0], b[0], a[1] * b[1]) + fmaf(a[2], b[2], a[3] * b[3]);
+}
+
 /// What `rms` multiplies by.
 LODE_DEVICE float inverse_rms(float squares, int count, float epsilon) {
   return quick_inverse_root(fmaf(squares, share_of(count), epsilon));
@@ -149,9 +153,32 @@ LODE_DEVICE void store_split(SplitGroup& group, int index, float value) {
   group.low[index] = static_cast<uint16_t>(parts[1]);
 }
 
+LODE_DEVICE void store_split(SplitGroup& group, int first, const Floats4& values) {
+  const Words2 parts[2] = {split(values[0], values[1]), split(values[2], values[3])};
+  store(group.high + first, Words2{{parts[0][0], parts[1][0]}});
+  store(group.low + first, Words2{{parts[0][1], parts[1][1]}});
+}
+
 LODE_DEVICE float load_split(const Input& input, int row, int column) {
   const SplitGroup& group = *element(input.split, row, input.groups, column / kGroup);
   return bf16_to_float(group.high[column % kGroup]) + bf16_to_float(group.low[column % kGroup]);
+}
+
+/// Four consecutive columns.
+LODE_DEVICE Floats4 load_four(const Input& input, int row, int column) {
+  const SplitGroup& group = *element(input.split, row, input.groups, column >> 5);
+  const auto high = load<Words2>(group.high + (column & (kGroup - 1)));
+  const auto low = load<Words2>(group.low + (column & (kGroup - 1)));
+  const auto value = [&](int i) {
+    return bf16_to_float(high[i / 2] >> 16 * (i % 2)) + bf16_to_float(low[i / 2] >> 16 * (i % 2));
+  };
+  return {{value(0), value(1), value(2), value(3)}};
+}
+
+/// From the sum of a group's codes, and of their first half.
+LODE_DEVICE void store_totals(CodeGroup& group, GroupRounding rounding, int sum, int low_sum) {
+  const auto total = [&](int codes) { return rounding.scale * static_cast<float>(codes); };
+  store(&group.scale, Floats4{{rounding.scale, total(sum), total(low_sum), total(sum - low_sum)}});
 }
 
 /// Writes a group of input. The warp's lanes hold its consecutive columns.
@@ -165,12 +192,38 @@ LODE_DEVICE void store_input(const Input& input, int row, int column, float valu
     const int low_sum = warp_sum(lane() < kGroup / 2 ? code : 0);
     CodeGroup& group = input.codes[index];
     group.codes[lane()] = static_cast<int8_t>(code);
-    if (lane() == 0) {
-      const auto total = [&](int codes) { return rounding.scale * static_cast<float>(codes); };
-      store(&group.scale,
-            Floats4{{rounding.scale, total(sum), total(low_sum), total(sum - low_sum)}});
-    }
+    if (lane() == 0) store_totals(group, rounding, sum, low_sum);
   }
+}
+
+/// The same for four consecutive columns in each lane, and so a group in eight. Every lane calls
+/// it, and those of a group agree on `active`.
+LODE_DEVICE void store_four(const Input& input, int row, int column, const Floats4& values,
+                            bool active = true) {
+  const int64_t index = static_cast<int64_t>(row) * input.groups + (column >> 5);
+  const int first = column & (kGroup - 1);
+  if (input.split != nullptr && active) store_split(input.split[index], first, values);
+  if (input.codes == nullptr) return;
+  uint32_t largest = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) largest = greater(largest, bits_as<uint32_t>(fabsf(values[i])));
+#pragma unroll
+  for (int mask = 1; mask < 8; mask *= 2) largest = greater(largest, shuffle_xor(largest, mask));
+  const GroupRounding rounding(bits_as<float>(largest));
+  uint32_t codes = 0;
+  int low_sum = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int code = rounding.code(values[i]);
+    codes |= static_cast<uint32_t>(code & 255) << 8 * i;
+    low_sum += code;
+  }
+  low_sum += shuffle_xor(low_sum, 1);
+  low_sum += shuffle_xor(low_sum, 2);
+  const int sum = low_sum + shuffle_xor(low_sum, 4);
+  if (!active) return;
+  store(input.codes[index].codes + first, codes);
+  if (first == 0) store_totals(input.codes[index], rounding, sum, low_sum);
 }
 
 /// One element of a Deposit. It reads when it is made, so that a kernel can hide the wait.

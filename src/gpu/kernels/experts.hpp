@@ -1,7 +1,7 @@
 // Feed-forward branches, dense and routed (FeedForwardWeights, ExpertWeights).
 #pragma once
 
-#include "gpu/kernels/products.hpp"
+#include "gpu/kernels/multiply.hpp"
 
 namespace lode::gpu {
 
@@ -97,7 +97,7 @@ struct GroupChoices {
   int job_count;
 };
 
-/// silu(gate) ⊙ up. A block takes a row.
+/// silu(gate) ⊙ up. Block (row, y).
 struct Activate {
   Stage stage;
   const float* products;  // [rows, 2 width]: gate, up
@@ -105,11 +105,10 @@ struct Activate {
   Input out;
 };
 
-/// Deposits the prompt path's y: `own`, or with `choices` its weighted sum with `routed`. Block
-/// (x, row).
+/// Deposits the prompt path's y: Deposit::branch, or with `choices` its weighted sum with `routed`.
+/// Block (x, row), with four columns in each thread.
 struct Combine {
   Stage stage;
-  const float* own;     // [rows, width]
   const float* routed;  // [rows, used, width]
   const Choice* choices;
   int used;

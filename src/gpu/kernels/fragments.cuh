@@ -5,6 +5,7 @@
 // of input.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 
 #include "gpu/kernels/patches.cuh"
@@ -76,10 +77,22 @@ struct IntegerProduct {
     }
   };
 
+  /// What the sums need of a CodeGroup beside its codes, read with one load.
+  struct Factors {
+    Pack<float, Patch::kHasOffset ? 2 * kRuns : 1> values;
+
+    LODE_DEVICE explicit Factors(const uint8_t* group)
+        : values(load<decltype(values)>(group + offsetof(CodeGroup, scale))) {}
+
+    LODE_DEVICE float scale() const { return values[0]; }
+    LODE_DEVICE float total(int run) const { return values[kRuns + run]; }
+  };
+
   /// What a group's integer sums are multiplied by, for the lane's two rows of weights.
   struct Scales {
     float scales[2][kRuns], offsets[2][kRuns] = {};
 
+    Scales() = default;
     LODE_DEVICE Scales(const uint8_t* patch, unsigned group) {
 #pragma unroll
       for (int i = 0; i < 2 * kRuns; ++i) {
@@ -90,7 +103,7 @@ struct IntegerProduct {
     }
 
     /// Adds the group's part to the sums with the lane's row `side` of input.
-    LODE_DEVICE void add(Floats4& sums, const Biased& biased, const CodeGroup& input,
+    LODE_DEVICE void add(Floats4& sums, const Biased& biased, const Factors& input,
                          int side) const {
 #pragma unroll
       for (int i = 0; i < 2 * kRuns; ++i) {
@@ -99,9 +112,8 @@ struct IntegerProduct {
         const float scale = scales[row][run];
         float& sum = sums[2 * row + side];
         sum = fmaf(fmaf(bits_as<float>(biased.runs[run][2 * row + side]), scale, scale * -kBias),
-                   input.scale, sum);
-        if constexpr (Patch::kHasOffset)
-          sum = fmaf(offsets[row][run], kRuns == 1 ? input.total : input.halves[run], sum);
+                   input.scale(), sum);
+        if constexpr (Patch::kHasOffset) sum = fmaf(offsets[row][run], input.total(run), sum);
       }
     }
   };
@@ -127,7 +139,7 @@ struct IntegerProduct {
 #pragma unroll
         for (int side = 0; side < lesser(Rows, 2); ++side) {
           scales.add(chains[first % 4], biased,
-                     reinterpret_cast<const CodeGroup*>(input.summed[side])[group], side);
+                     Factors(input.summed[side] + group * sizeof(CodeGroup)), side);
         }
         biased = {};
       }

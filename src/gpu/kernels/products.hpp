@@ -55,28 +55,4 @@ struct ProjectOne : Project {};
 struct ProjectFour : Project {};
 struct ProjectEight : Project {};
 
-/// Rows that chose the same expert, as a range of Multiply::order.
-struct alignas(16) ExpertJob {
-  int expert, first, count;
-};
-
-/// The prompt path. Block (x, y, z) takes kTiles tiles of weights by kInputs rows of input, over
-/// slice z of the columns. Each slice has rows of its own in `out`.
-///
-/// With `jobs`, y counts those instead, and each target's `data` is a table of the experts'
-/// addresses. Entry i of `order` is then a row of the output, whose input is row i / `fan_out`.
-struct Multiply {
-  static constexpr int kWarps = 4;
-  static constexpr int kWarpTiles = 2;
-  static constexpr int kTiles = kWarps * kWarpTiles;
-  static constexpr int kInputs = 64;
-  static constexpr int kBlocks = 3;  // whose registers fit a multiprocessor
-
-  Stage stage;
-  const ExpertJob* jobs;
-  const int* order;
-  int fan_out;
-  Products products;
-};
-
 }  // namespace lode::gpu

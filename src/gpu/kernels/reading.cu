@@ -11,29 +11,30 @@ LODE_DEVICE float gain(float sum, int streams) { return 2 * sigmoid(sum * share_
 
 LODE_KERNEL(Normalise, 1024, 1) {
   const int first = block().x * args.width;
-  float weights[Normalise::kPerThread];
-  float values[Normalise::kPerThread];
-  const auto read = [&](const float* from, float (&to)[Normalise::kPerThread]) {
+  const auto column = [&](int i) { return 4 * (thread() + i * threads()); };
+  Floats4 weights[Normalise::kFours];
+  Floats4 values[Normalise::kFours];
+  const auto read = [&](const float* from, Floats4(&to)[Normalise::kFours]) {
 #pragma unroll
-    for (int i = 0; i < Normalise::kPerThread; ++i) {
-      const int column = thread() + i * threads();
-      to[i] = column < args.width ? from[column] : 0;
-    }
+    for (int i = 0; i < Normalise::kFours; ++i)
+      to[i] = column(i) < args.width ? load<Floats4>(from + column(i)) : Floats4{};
   };
   read(args.norm + first, weights);
+  const float* residual = pinned(element(args.residual, block().y, blocks().x * args.width, first));
   await_inputs(args.stage);
-  read(element(args.residual, block().y, blocks().x * args.width, first), values);
+  read(residual, values);
 
   float squares = 0;
 #pragma unroll
-  for (const float value : values) squares = fmaf(value, value, squares);
+  for (const Floats4& four : values) squares += dot(four, four);
   const float factor =
       inverse_rms(block_sum(squares, shared_as<float[kLanes]>()), args.width, args.epsilon);
 #pragma unroll
-  for (int i = 0; i < Normalise::kPerThread; ++i) {
-    const int column = thread() + i * threads();
-    if (column < args.width)
-      store_input(args.out, block().y, first + column, values[i] * factor * weights[i]);
+  for (int i = 0; i < Normalise::kFours; ++i) {
+    if (4 * i * threads() >= args.width) break;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) values[i][c] = values[i][c] * factor * weights[i][c];
+    store_four(args.out, block().y, first + column(i), values[i], column(i) < args.width);
   }
 }
 
@@ -81,15 +82,13 @@ LODE_KERNEL(HyperDown, HyperDown::kMaxWarps* kLanes, 3) {
     for (int r = 0; r < kAtOnce; ++r) {
       if (base + r >= count) break;
       const Floats4& x = values[r];
-      const Words2 first = split(x[0] * norm[0], x[1] * norm[1]);
-      const Words2 second = split(x[2] * norm[2], x[3] * norm[3]);
       auto& group =
           reinterpret_cast<SplitGroup*>(inputs + (base + r) * HyperDown::kInputPitch)[lane() / 8];
-      store(group.high + lane() % 8 * 4, Words2{{first[0], second[0]}});
-      store(group.low + lane() % 8 * 4, Words2{{first[1], second[1]}});
+      store_split(group, lane() % 8 * 4,
+                  {{x[0] * norm[0], x[1] * norm[1], x[2] * norm[2], x[3] * norm[3]}});
       // The blocks of the first two tiles also sum the squares, of every other row.
       if ((base + r) % 2 != block().y) continue;
-      const float squares = lane_sum(fmaf(x[0], x[0], x[1] * x[1]) + fmaf(x[2], x[2], x[3] * x[3]));
+      const float squares = lane_sum(dot(x, x));
       if (lane() == 0) results[(base + r) * HyperDown::kResults + kTileRows] = squares;
     }
   }
@@ -230,25 +229,6 @@ LODE_KERNEL(HyperActivate, 1024, 1) {
   if (args.gains != nullptr && thread() < args.streams) {
     args.gains[row * kMaxStreams + thread()] = gain(low(args.rank + thread()), args.streams);
   }
-}
-
-LODE_KERNEL(HyperMix, 1024, 1) {
-  await_inputs(args.stage);
-  const int row = block().y;
-  const int column = block().x * threads() + thread();
-  if (column >= args.width) return;
-  Floats4 mix = {};
-  Floats4 normalised = {};
-#pragma unroll
-  for (int c = 0; c < kMaxStreams; ++c) {
-    if (c >= args.streams) continue;
-    mix[c] = *element(args.mix, row * args.streams + c, args.width, column);
-    normalised[c] = load_split(args.normalised, row, c * args.width + column);
-  }
-  float x = 0;
-#pragma unroll
-  for (int c = 0; c < kMaxStreams; ++c) x = fmaf(sigmoid(mix[c]), normalised[c], x);
-  store_input(args.out, row, column, x * share_of(args.streams));
 }
 
 }  // namespace lode::gpu

@@ -5,9 +5,9 @@
 
 namespace lode::gpu {
 
-/// srms(X; norm). Block (c, row) takes one stream, with up to kPerThread values a thread.
+/// srms(X; norm). Block (c, row) takes one stream, and a thread up to kFours times four values.
 struct Normalise {
-  static constexpr int kPerThread = 8;
+  static constexpr int kFours = 2;
 
   Stage stage;
   const float* residual;
@@ -71,15 +71,6 @@ struct HyperActivate {
   int rank, streams;
   Input out;
   float* gains;  // or null
-};
-
-/// On the prompt path, x from `up`'s product and U. Block (x, row).
-struct HyperMix {
-  Stage stage;
-  const float* mix;
-  Input normalised;
-  int width, streams;
-  Input out;
 };
 
 }  // namespace lode::gpu

@@ -1,5 +1,6 @@
 #include "gpu/kernels/hand_over.hpp"
 #include "gpu/kernels/patches.cuh"
+#include "gpu/kernels/products.hpp"
 
 namespace lode::gpu {
 namespace {

@@ -90,30 +90,49 @@ LODE_KERNEL(GroupChoices, GroupChoices::kThreads, 1) {
 
 LODE_KERNEL(Activate, 1024, 1) {
   await_inputs(args.stage);
-  const float* gate = element(args.products, block().x, 2 * args.width);
-  for (int column = block().y * threads() + thread(); column < args.width;
-       column += blocks().y * threads()) {
-    store_input(args.out, block().x, column, silu(gate[column]) * gate[args.width + column]);
-  }
+  const int column = block().y * threads() + thread();
+  if (column >= args.width) return;
+  const float* gate = element(args.products, block().x, 2 * args.width, column);
+  store_input(args.out, block().x, column, gated(gate[0], gate[args.width]));
 }
 
-LODE_KERNEL(Combine, 1024, 1) {
+LODE_KERNEL(Combine, 256, 4) {
   await_inputs(args.stage);
-  const int width = args.deposit.width;
+  const Deposit& to = args.deposit;
   const int row = block().y;
-  const int column = block().x * threads() + thread();
-  if (column >= width) return;
-  const Depositor depositor(args.deposit, row, column, true);
-  float y = *element(args.own, row, width, column);
+  const int column = 4 * (block().x * threads() + thread());
+  if (column >= to.width) return;
+  float* residual = element(to.residual, row * to.streams, to.width, column);
+  Floats4 streams[kMaxStreams] = {};
+#pragma unroll
+  for (int c = 0; c < kMaxStreams; ++c) {
+    if (c < to.streams) streams[c] = load<Floats4>(residual + c * to.width);
+  }
+  const auto add = [](Floats4& sums, float weight, const Floats4& values) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] = fmaf(weight, values[i], sums[i]);
+  };
+
+  float* branch = element(to.branch, row, to.width, column);
+  auto y = load<Floats4>(branch);
   if (args.choices != nullptr) {
     const Choice* choices = element(args.choices, row, args.used + 1);
-    y *= choices[args.used].weight;
+#pragma unroll
+    for (float& value : y.values) value *= choices[args.used].weight;
 #pragma unroll 5
     for (int i = 0; i < args.used; ++i) {
-      y = fmaf(choices[i].weight, *element(args.routed, row * args.used + i, width, column), y);
+      const float* routed = element(args.routed, row * args.used + i, to.width, column);
+      add(y, choices[i].weight, load_once(reinterpret_cast<const Floats4*>(routed)));
     }
+    store(branch, y);
   }
-  depositor.add(args.deposit, row, column, y);
+  const Floats4 gains =
+      to.gains != nullptr ? load<Floats4>(to.gains + row * kMaxStreams) : Floats4{{1, 1, 1, 1}};
+#pragma unroll
+  for (int c = 0; c < kMaxStreams; ++c) {
+    add(streams[c], gains[c], y);
+    if (c < to.streams) store(residual + c * to.width, streams[c]);
+  }
 }
 
 }  // namespace lode::gpu

@@ -30,6 +30,8 @@ LODE_DEVICE uint8_t* shared_bytes() {
 LODE_DEVICE uint32_t shared_address(const void* at) { return __cvta_generic_to_shared(at); }
 
 LODE_DEVICE void sync_block() { __syncthreads(); }
+/// The same, for warps that may reach it at different places in the code.
+LODE_DEVICE void meet_block() { asm volatile("bar.sync 0;" ::: "memory"); }
 LODE_DEVICE void sync_warp() { __syncwarp(); }
 
 // Every lane of the warp takes part in these.

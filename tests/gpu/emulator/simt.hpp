@@ -24,6 +24,7 @@ inline Extent blocks() { return emulator::current->grid; }
 inline uint8_t* shared_bytes() { return emulator::current->shared; }
 
 inline void sync_block() { emulator::wait_for_block(); }
+inline void meet_block() { sync_block(); }
 inline void sync_warp() { emulator::wait_for_warp(); }
 
 template <class T>
