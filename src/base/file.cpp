@@ -166,9 +166,12 @@ void AtomicFile::append(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
-  if (!os::sync(descriptor_.number()) || !os::replace(draft_, path_)) {
-    fail("cannot write {}: {}", path_.string(), reason());
-  }
+  if (!os::sync(descriptor_.number())) fail("cannot write {}: {}", path_.string(), reason());
+  commit_lazily();
+}
+
+void AtomicFile::commit_lazily() {
+  if (!os::replace(draft_, path_)) fail("cannot write {}: {}", path_.string(), reason());
 }
 
 std::string read_file(const std::filesystem::path& path) {

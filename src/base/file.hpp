@@ -96,6 +96,8 @@ class AtomicFile {
   void append(std::span<const std::byte> bytes);
   uint64_t size() const { return size_; }
   void commit();
+  /// Does not wait for the disk. The file outlasts the process, but a power cut may damage it.
+  void commit_lazily();
 
  private:
   std::filesystem::path path_;

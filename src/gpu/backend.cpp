@@ -61,6 +61,7 @@ class GpuBackend final : public Backend {
       hand_over_->run(*replay.graph, replay.queue.questions());
     } else {
       replay.graph->launch();
+      if (program.meanwhile) program.meanwhile();
     }
     outcome_ = replay.outcome;
     finish(replay.queue.work());

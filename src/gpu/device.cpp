@@ -52,6 +52,7 @@ class DriverGpu final : public Gpu {
   std::string fingerprint() const override { return name() + ", " + driver_->software(); }
   size_t free_bytes() const override { return driver_->free_bytes(); }
   size_t used_bytes() const override { return driver_->card().memory_bytes - free_bytes(); }
+  void check() override { driver_->synchronise(); }
   double bandwidth() const override { return driver_->card().bandwidth; }
   int prompt_rows() const override { return 2048; }
 

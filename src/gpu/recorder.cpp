@@ -47,7 +47,13 @@ void Recorder::head(const Matrix& weights, HeadRows rows) {
                   {pass_.store.describe(weights)},
                   all ? pass_.values.x : pass_.memory.last.x,
                   outcome_.logit_rows,
-                  pass_.memory.logits});
+                  head_logits()});
+}
+
+/// Drafts are never adjusted, so they take that room and leave the sampled logits to the host.
+float* Recorder::head_logits() const {
+  return outcome_.picks > 0 && head_rows_ == HeadRows::kLast ? pass_.memory.adjusted
+                                                             : pass_.memory.logits;
 }
 
 void Recorder::sample() {
@@ -75,7 +81,7 @@ void Recorder::pick(const AdjustmentList* adjustments, Token* picks, Proposal* p
   if (rows > memory.sampled_rows)
     fail("{} rows are more than the {} that can be sampled", rows, memory.sampled_rows);
   const LogitRows logits = {
-      memory.logits, head_tokens_,    std::min(pass_.shape.emittable, head_tokens_),
+      head_logits(), head_tokens_,    std::min(pass_.shape.emittable, head_tokens_),
       adjustments,   memory.adjusted, memory.slices};
   pass_.queue.add(Summarise{{}, logits}, {"sampling",
                                           {ceil_div(logits.slice_count(), Summarise::kWarps), rows},

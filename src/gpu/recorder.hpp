@@ -45,6 +45,7 @@ class Recorder final : public Ops {
   const Outcome& outcome() const { return outcome_; }
 
  private:
+  float* head_logits() const;
   void pick(const AdjustmentList* adjustments, Token* picks, Proposal* proposals);
 
   Pass pass_;

@@ -44,6 +44,7 @@ class Runner {
   const Model& model() const { return model_; }
   const Plan& plan() const { return plan_; }
   const Weights& weights() const { return weights_; }
+  Device& device() { return device_; }
   Backend& backend() { return *backend_; }
   // Any thread may call these two.
   /// All 0 unless the plan offloads.

@@ -72,6 +72,8 @@ enum class Use : uint8_t {
 struct Program {
   int key = 0;
   std::function<void(Ops&)> body;
+  /// Work of the caller's, which a backend may do where it would only wait for its device.
+  std::function<void()> meanwhile{};
 };
 
 /// Time spent in one kind of stage while profiling, and the weights that it read.
@@ -114,7 +116,7 @@ class Backend {
   virtual std::span<const Token> picks() const = 0;
   /// What `propose` picked for a span, by step.
   virtual std::span<const Proposal> proposals(int span) const = 0;
-  /// Copies the leading rows of the last `head`, unadjusted: [rows, V].
+  /// Copies the leading rows that `sample` read, or else the last `head` made: [rows, V].
   virtual void copy_logits(std::span<float> out) = 0;
 
   /// Saves and loads sequences between runs, for as long as the backend lives.
@@ -140,6 +142,8 @@ class Device {
   virtual std::string fingerprint() const { return {}; }
   /// The memory (VRAM for a GPU, else RAM) that is free now.
   virtual size_t free_bytes() const = 0;
+  /// After a failure, throws if the device is lost to this process. No backend may be running.
+  virtual void check() {}
   /// Rows of a prompt pass from which this device gains no more speed.
   virtual int prompt_rows() const = 0;
   /// What `open` takes for KV, recurrent state and working memory. Refuses, with an InputError, a

@@ -14,8 +14,8 @@ int ngram_layers(const Shape& shape) { return shape.ngram.heads > 0 ? 1 : 0; }
 size_t row_memory_bytes(const Shape& shape, const Capacity& capacity) {
   const int row =
       shape.residual_width() + 2 * shape.width + shape.streams + shape.attention.rope_size;
-  return sizeof(float) *
-         (product(capacity.rows, row) + product(capacity.logit_rows, shape.vocabulary));
+  return sizeof(float) * (product(capacity.rows, row) +
+                          product(capacity.logit_rows + capacity.slots, shape.vocabulary));
 }
 
 /// The intermediate values of the operation that has the most.
@@ -71,7 +71,8 @@ HostBackend::HostBackend(const Shape& shape, const Capacity& capacity, int threa
       scratch_(scratch_bytes(shape, capacity)),
       max_logit_rows_(capacity.logit_rows),
       row_memory_(row_memory_bytes(shape, capacity)),
-      logits_(row_memory_.rows(capacity.logit_rows, shape.vocabulary)),
+      main_logits_(row_memory_.rows(capacity.logit_rows, shape.vocabulary)),
+      draft_logits_(row_memory_.rows(capacity.slots, shape.vocabulary)),
       ngram_history_(capacity.slots, ngram_layers(shape), shape.residual_width()),
       indexer_(shape, capacity) {
   residual_ = row_memory_.rows(capacity.rows, shape.residual_width());
@@ -91,7 +92,7 @@ void HostBackend::run(const Batch& batch, const Program& program) {
   fit_rows_to_pass();
   picks_.clear();
   logit_rows_.clear();
-  logits_.count = 0;
+  logits_.count = main_logits_.count = 0;
   if (profiling_) {
     TimedOps timed(*this, routing_, stages_);
     program.body(timed);
@@ -108,10 +109,11 @@ void HostBackend::fit_rows_to_pass() {
 }
 
 void HostBackend::copy_logits(std::span<float> out) {
-  if (out.size() > logits_.all().size()) {
-    fail("asked for {} logits, but the last head made {}", out.size(), logits_.all().size());
+  const Vector all = main_logits_.all();
+  if (out.size() > all.size()) {
+    fail("asked for {} logits, but the head made {}", out.size(), all.size());
   }
-  std::ranges::copy(logits_.all().first(out.size()), out.begin());
+  std::ranges::copy(all.first(out.size()), out.begin());
 }
 
 std::vector<float> HostBackend::probe(Probe what) {
@@ -241,8 +243,10 @@ void HostBackend::head(const Matrix& weights, HeadRows rows) {
   }
   const Rows chosen = scratch_.rows(count, shape_.width);
   for (int i = 0; const int row : logit_rows_) std::ranges::copy(input_[row], chosen[i++].begin());
-  logits_.count = count;
-  logits_.width = weights.rows;
+  Rows& logits = !picks_.empty() && rows == HeadRows::kLast ? draft_logits_ : main_logits_;
+  logits.count = count;
+  logits.width = weights.rows;
+  logits_ = logits;
   multiply(weights, chosen, logits_);
 }
 
