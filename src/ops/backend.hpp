@@ -121,6 +121,9 @@ class Backend {
 
   /// Saves and loads sequences between runs, for as long as the backend lives.
   virtual StateMap state_map() = 0;
+  /// Until the next call, no page from number `pages` on holds anything or is written. At first
+  /// that is so for all.
+  virtual void use_pages(int /*pages*/) {}
 
   virtual std::vector<float> probe(Probe what) = 0;
   /// Replaces X, so that two backends can be compared layer by layer on the same input.

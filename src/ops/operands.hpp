@@ -63,6 +63,8 @@ struct IndexerWeights {
 ///     k_{t,n} = rope(rms((key x)_n; key_norm), t)     v_{t,n} = (value x)_n
 ///     o_h = σ(gate_h) ⊙ Σ_{j∈J} softmax_j(q_h · k_{j,n} / sqrt(d)) v_{j,n}      n = h / (Hq/Hkv)
 ///     y = out o
+///
+/// Without `query` it only stores k, v and the indexer's keys for later rows, and leaves X alone.
 struct AttentionWeights {
   int index = 0;  // among the layers of this kind
   Matrix query, key, value, out;

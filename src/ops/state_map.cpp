@@ -38,4 +38,10 @@ void Records::load(int item, const std::byte* from) const {
   }
 }
 
+std::string kv_format(KvType type, const std::string& halves) {
+  if (!type.has_codes()) return halves + " KV";
+  return "mixed " + std::to_string(type.key_bits) + "-bit K and " +
+         std::to_string(type.value_bits) + "-bit V";
+}
+
 }  // namespace lode

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "ops/kv_type.hpp"
+
 namespace lode {
 
 /// Numbered items of one size, each of which may lie in several parts.
@@ -43,5 +45,8 @@ struct StateMap {
   Records slots;  // all that cannot be cut back to an earlier position
   Records pages;  // of the KV cache, in all layers
 };
+
+/// A KV type's part of a format. `halves` is the backend's word for 16 bits.
+std::string kv_format(KvType type, const std::string& halves);
 
 }  // namespace lode
