@@ -98,6 +98,7 @@ struct Forecast {
            row(place, cached, experts(shares.on_card)) +
            row(place, plan.working_bytes, "context and working memory") +
            row("RAM", plan.expert_ram.bytes, experts(shares.in_ram)) +
+           row("RAM", plan.kv_ram_bytes, "the far part of the context") +
            row("RAM", cache_bytes, "conversation cache, at most") +
            row("disk", expert_disk_bytes(), "the other experts") +
            row("disk", model.table_bytes, "n-gram table") +
@@ -121,7 +122,7 @@ struct Forecast {
         "\n",
         escape_json(repair_utf8(model.name)), escape_json(host.device->name()), model.is_estimate,
         host.room.device_bytes, plan.weight_bytes, plan.working_bytes, cache_bytes, vram,
-        on_device - vram + cache_bytes + plan.expert_ram.bytes,
+        on_device - vram + cache_bytes + plan.expert_ram.bytes + plan.kv_ram_bytes,
         model.table_bytes + expert_disk_bytes(), plan.capacity.expert_bytes, plan.expert_ram.bytes,
         plan.context, largest_context, plan.capacity.slots, tokens_in_all(), model.token_bytes,
         host.bandwidth, ceiling());

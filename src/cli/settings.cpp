@@ -16,12 +16,15 @@ constexpr float kMostGib = kMostMib >> 10;
 constexpr float kMaxPenalty = 100;
 
 /// A number of tokens, in which "k" stands for 1024.
+int parse_token_count(const std::string& text) {
+  const int unit = text.ends_with('k') || text.ends_with('K') ? 1024 : 1;
+  const std::string digits = text.substr(0, text.size() - (unit > 1 ? 1 : 0));
+  return parse_number(digits, 1, kMaxTokens / unit) * unit;
+}
+
 Option token_count(std::string name, std::string help, int& target) {
-  return {std::move(name), "N", std::move(help), [&target](const std::string& text) {
-            const int unit = text.ends_with('k') || text.ends_with('K') ? 1024 : 1;
-            const std::string digits = text.substr(0, text.size() - (unit > 1 ? 1 : 0));
-            target = parse_number(digits, 1, kMaxTokens / unit) * unit;
-          }};
+  return {std::move(name), "N", std::move(help),
+          [&target](const std::string& text) { target = parse_token_count(text); }};
 }
 
 Option mebibytes(std::string name, std::string help, std::optional<size_t>& target, int least) {
@@ -45,6 +48,12 @@ std::vector<Option> offload_options(OffloadOptions& target) {
        [&target](const std::string& text) {
          target.cache_experts.reset();
          if (text != "auto") target.cache_experts = parse_number(text, 0, kMaxExperts);
+       }},
+      {"--kv-resident", "N",
+       "With offloaded experts, keep the KV of only N tokens in VRAM and the rest in RAM; 0 keeps "
+       "all there (default: what takes a quarter of the spare VRAM, and at least 32k)",
+       [&target](const std::string& text) {
+         target.kv_resident = text == "0" ? 0 : parse_token_count(text);
        }},
       {"--resident-budget-gib", "X",
        "RAM for offloaded experts; the others are read from the disk (default: enough for all, if "
@@ -99,6 +108,9 @@ std::vector<Option> engine_options(EngineOptions& target) {
                 "Tokens in a pass over a prompt, rounded up to a multiple of 64 (default: what "
                 "suits the device)",
                 target.prefill),
+            choice<KvType>(
+                "--kv", {{"fp16", kKvFp16}, {"int8", kKvInt8}, {"k8v4", kKvK8V4}, {"q4_0", kKvQ4}},
+                "The precision of the KV cache (default: fp16)", target.kv),
             option("--mtp", "FILE|FOLDER|off",
                    "The draft layer (default: the model's own, or an mtp*.gguf beside it)",
                    target.mtp),

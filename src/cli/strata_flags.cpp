@@ -36,8 +36,8 @@ constexpr Reason kOwnRam{
     "RAM that cannot hold all experts prefers those that the card lacks; --resident-budget-gib "
     "limits it",
     kNeedless};
-constexpr Reason kOneKv{"the KV cache is fp16, and has all its memory on the device from the start",
-                        kLacking};
+constexpr Reason kGrowingKv{"beside a cache of experts, the KV cache always takes VRAM as it fills",
+                            kNeedless};
 constexpr Reason kNoReserve{
     "Lode leaves 2 GiB of the free RAM; --resident-budget-gib and --conversation-cache-mib say "
     "what it may take",
@@ -67,9 +67,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--adapt-every", "N", &kOwnRanking},
     {"--adapt-swaps", "N", &kOwnRanking},
     {"--resident-experts", "", &kOwnRam, "false"},
-    {"--kv", "TYPE", &kOneKv, "fp16"},
-    {"--kv-resident", "N", &kOneKv, "0"},
-    {"--kv-grow", "", &kOneKv, "false"},
+    {"--kv-grow", "", &kGrowingKv, "false"},
     {"--ram-keep-gib", "N", &kNoReserve, "0"},
     {"--gpu", "N", &kOneCard, "0"},
     {"--gpus", "LIST", &kOneCard, "0"},

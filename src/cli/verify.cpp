@@ -121,7 +121,8 @@ struct Verify {
              kDecodedTokens + 1);
     }
 
-    const Demand demand{.context = size, .rows = engine.prefill > 0 ? engine.prefill : kPassRows};
+    const Demand demand{
+        .context = size, .rows = engine.prefill > 0 ? engine.prefill : kPassRows, .kv = engine.kv};
     const auto device = open_device(engine.device, engine.threads);
     const auto tested = load_model(model, *device, with_offload(demand, engine));
     const auto plain = open_device(DeviceKind::kReference, engine.threads);

@@ -160,7 +160,7 @@ void CpuBackend::attention(const AttentionWeights& weights) {
       if (!norm.empty()) normalise(head, norm, d, shape_.epsilon, head.data());
       rope_.apply(turns_[row], head);
     };
-    for (int h = 0; h < shape.query_heads; ++h) {
+    for (int h = 0; h < shape.query_heads && weights.query; ++h) {
       place(part(queries[row], shape.gated ? 2 * h : h, d), weights.query_norm);
     }
     for (int n = 0; n < shape.kv_heads; ++n) place(part(keys[row], n, d), weights.key_norm);
@@ -168,8 +168,10 @@ void CpuBackend::attention(const AttentionWeights& weights) {
                     values[row]);
   });
 
+  const std::span<const host::Selection> selections = select_positions(weights);
+  if (!weights.query) return;
   const Rows o = scratch_rows(shape.query_heads * d);
-  kv_cache_.attend({weights.index, pass_, select_positions(weights), queries, o});
+  kv_cache_.attend({weights.index, pass_, selections, queries, o});
   write_branch(weights.out, o);
 }
 

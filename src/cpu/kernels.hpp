@@ -39,27 +39,30 @@ struct InputBlock {
 /// Keys are stored transposed, in tiles of this many positions.
 inline constexpr int kKeyTile = 64;
 
-/// One head's keys and values at kPageSize positions. Each is float16 with a scale of its own, so
-/// it keeps the range of float32.
+/// One head's keys and values at kPageSize positions, in units of 16 bits: float16, or the codes of
+/// ops/kv_rounding.hpp. Each has a scale of its own, so it keeps the range of float32.
 struct KvPage {
-  KvPage(std::byte* memory, int size)
+  KvPage(std::byte* memory, int size, KvType type)
       : head_size(size),
+        key_units(size * type.key_bits / 16),
+        value_units(size * type.value_bits / 16),
         key_scales(reinterpret_cast<float*>(memory)),
         value_scales(key_scales + kPageSize),
         keys(reinterpret_cast<uint16_t*>(value_scales + kPageSize)),
-        values(keys + kPageSize * size) {}
+        values(keys + kPageSize * key_units) {}
 
-  static size_t bytes(int size) {
-    return 2 * kPageSize * (sizeof(float) + sizeof(uint16_t) * size);
+  static size_t bytes(int size, KvType type) {
+    return kPageSize * (2 * sizeof(float) + size * (type.key_bits + type.value_bits) / 8);
   }
 
-  /// Its values are kKeyTile apart.
+  /// Its units are kKeyTile apart.
   uint16_t* key(int cell) const {
-    return keys + cell / kKeyTile * kKeyTile * head_size + cell % kKeyTile;
+    return keys + cell / kKeyTile * kKeyTile * key_units + cell % kKeyTile;
   }
-  uint16_t* value(int cell) const { return values + cell * head_size; }
+  uint16_t* value(int cell) const { return values + cell * value_units; }
 
   int head_size;
+  int key_units, value_units;
   float* key_scales;
   float* value_scales;
   uint16_t* keys;
@@ -124,7 +127,11 @@ using Convolve = void(std::span<const float* const> inputs, const float* weights
 /// A host::DeltaState::Recurrence.
 using Recur = void(const host::DeltaStep& step, int size, float* state, float* out);
 
+/// Of a page of float16.
 using StoreCell = void(const float* key, const float* value, const KvPage& page, int cell);
+
+/// Turns the first `cells` of a page of codes into a page of float16.
+using Widen = void(const KvPage& from, int cells, const KvPage& to);
 
 /// Each result is the same bytes whatever the other queries. `cells` is at least 1.
 using Attend = void(std::span<const PageQuery> queries, const KvPage& page);
@@ -144,6 +151,7 @@ struct Kernels {
   kernel::Convolve* convolve;
   kernel::Recur* recur;
   kernel::StoreCell* store_cell;
+  kernel::Widen* widen;
   kernel::Attend* attend;
 };
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/parallel.hpp"
+#include "ops/host/kv_codes.hpp"
 
 namespace lode::cpu {
 namespace {
@@ -30,24 +31,25 @@ int shared_result_count(const AttentionShape& shape, const Capacity& capacity) {
 }
 
 size_t page_bytes(const AttentionShape& shape, const Capacity& capacity) {
-  return product(capacity.pages, shape.layers, shape.kv_heads, KvPage::bytes(shape.head_size));
+  return product(capacity.pages, shape.layers, shape.kv_heads,
+                 KvPage::bytes(shape.head_size, capacity.kv));
 }
 
 size_t working_bytes(const AttentionShape& shape, const Capacity& capacity, int threads) {
   const size_t results = product(shared_result_count(shape, capacity)) +
                          product(threads, 2, kTileRows, group_of(shape));
   return product(results, result_width(shape), sizeof(float)) +
-         product(threads, KvPage::bytes(shape.head_size));
+         product(threads, 2, KvPage::bytes(shape.head_size, kKvFp16));
 }
 
 template <int Cells>
 void copy_cells(const KvPage& from, int first, const KvPage& to, int cell) {
   std::copy_n(from.key_scales + first, Cells, to.key_scales + cell);
   std::copy_n(from.value_scales + first, Cells, to.value_scales + cell);
-  std::copy_n(from.value(first), Cells * from.head_size, to.value(cell));
+  std::copy_n(from.value(first), Cells * from.value_units, to.value(cell));
   const uint16_t* const source = from.key(first);
   uint16_t* const target = to.key(cell);
-  for (int i = 0; i < from.head_size * kKeyTile; i += kKeyTile) {
+  for (int i = 0; i < from.key_units * kKeyTile; i += kKeyTile) {
     std::memcpy(target + i, source + i, Cells * sizeof *source);
   }
 }
@@ -57,18 +59,23 @@ void copy_cells(const KvPage& from, int first, const KvPage& to, int cell) {
 KvCache::KvCache(const AttentionShape& shape, const Capacity& capacity, const Kernels& kernels,
                  ThreadPool& pool)
     : shape_(shape),
+      type_(capacity.kv),
       group_(group_of(shape)),
       kernels_(kernels),
       pool_(pool),
       pages_(page_bytes(shape, capacity)),
       memory_(working_bytes(shape, capacity, pool.size())),
       shared_results_(memory_.rows(shared_result_count(shape, capacity), result_width(shape))) {
+  const auto take_page = [&](KvType type) {
+    const size_t bytes = KvPage::bytes(shape.head_size, type);
+    return KvPage(memory_.take<std::byte>(bytes).data(), shape.head_size, type);
+  };
   for (int thread = 0; thread < pool.size(); ++thread) {
-    workspaces_.push_back(
-        {KvPage(memory_.take<std::byte>(KvPage::bytes(shape.head_size)).data(), shape.head_size),
-         memory_.rows(kTileRows * group_, result_width(shape)),
-         memory_.rows(kTileRows * group_, result_width(shape)),
-         {}});
+    workspaces_.push_back({take_page(type_),
+                           take_page(kKvFp16),
+                           memory_.rows(kTileRows * group_, result_width(shape)),
+                           memory_.rows(kTileRows * group_, result_width(shape)),
+                           {}});
   }
 }
 
@@ -79,19 +86,35 @@ size_t KvCache::bytes(const AttentionShape& shape, const Capacity& capacity, int
 KvPage KvCache::page(int layer, const host::PlacedSpan& span, int position, int head) const {
   const size_t index =
       (product(span.page_of(position), shape_.layers) + layer) * shape_.kv_heads + head;
-  return {pages_.data() + index * KvPage::bytes(shape_.head_size), shape_.head_size};
+  return {pages_.data() + index * KvPage::bytes(shape_.head_size, type_), shape_.head_size, type_};
 }
 
-void KvCache::store(int layer, const host::PlacedSpan& span, int position, Vector keys,
-                    Vector values) {
+void KvCache::store(int layer, const host::PlacedSpan& span, int position, std::span<float> keys,
+                    std::span<float> values) {
+  const int cell = position % kPageSize;
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    kernels_.store_cell(part(keys, head, shape_.head_size).data(),
-                        part(values, head, shape_.head_size).data(),
-                        page(layer, span, position, head), position % kPageSize);
+    const std::span<float> key = part(keys, head, shape_.head_size);
+    const std::span<float> value = part(values, head, shape_.head_size);
+    const KvPage to = page(layer, span, position, head);
+    if (!type_.has_codes()) {
+      kernels_.store_cell(key.data(), value.data(), to, cell);
+      continue;
+    }
+    host::mix(key);
+    host::mix(value);
+    to.key_scales[cell] = host::encode_head(key, type_.key_bits, to.key(cell), kKeyTile);
+    to.value_scales[cell] = host::encode_head(value, type_.value_bits, to.value(cell), 1);
   }
 }
 
 void KvCache::attend(const Request& request) {
+  if (type_.has_codes()) {
+    for_each_row(pool_, request.pass.size(), [&](int row) {
+      for (int h = 0; h < shape_.query_heads; ++h) {
+        host::mix(part(request.queries[row], shape_.gated ? 2 * h : h, shape_.head_size));
+      }
+    });
+  }
   cut_into_tiles(request);
   int parts = 0;
   for (const Tile& tile : tiles_) parts = std::max(parts, tile.parts);
@@ -166,13 +189,13 @@ void KvCache::attend_part(const Request& request, const Tile& tile, int part, Ro
                                    results[i * group_ + h].data()});
     }
   }
-  if (request.selections[tile.first_row].dense()) {
-    const host::PlacedSpan& span = request.pass.span_of(tile.first_row);
-    kernels_.attend(workspace.queries, page(request.layer, span, part * kPageSize, tile.head));
-  } else {
-    gather(request, tile, part, workspace.gathered);
-    kernels_.attend(workspace.queries, workspace.gathered);
-  }
+  const bool dense = request.selections[tile.first_row].dense();
+  if (!dense) gather(request, tile, part, workspace.gathered);
+  const host::PlacedSpan& span = request.pass.span_of(tile.first_row);
+  const KvPage cells =
+      dense ? page(request.layer, span, part * kPageSize, tile.head) : workspace.gathered;
+  if (type_.has_codes()) kernels_.widen(cells, workspace.queries.back().cells, workspace.widened);
+  kernels_.attend(workspace.queries, type_.has_codes() ? workspace.widened : cells);
 }
 
 /// Copies a part of a row's selection into a page. If blocks allow, it goes four cells at a time,
@@ -214,6 +237,7 @@ void KvCache::finish(const Request& request, const Tile& tile, Rows totals) cons
     float* const out = part(request.out[row], head, d).data();
     const float inverse = 1 / total[d + 1];
     for (int i = 0; i < d; ++i) out[i] = total[i] * inverse;
+    if (type_.has_codes()) host::unmix({out, product(d)});
     if (shape_.gated) {
       const Vector gate = part(request.queries[row], 2 * head + 1, d);
       kernels_.apply_gate(Gate::kSigmoid, gate.data(), out, d, out);

@@ -17,19 +17,21 @@ class KvCache {
           ThreadPool& pool);
   static size_t bytes(const AttentionShape& shape, const Capacity& capacity, int threads);
 
-  /// `keys` and `values` have all the heads of one position.
-  void store(int layer, const host::PlacedSpan& span, int position, Vector keys, Vector values);
+  /// `keys` and `values` have all the heads of one position. It may change them.
+  void store(int layer, const host::PlacedSpan& span, int position, std::span<float> keys,
+             std::span<float> values);
 
   struct Request {
     int layer;
     const host::Pass& pass;
     std::span<const host::Selection> selections;
-    host::Rows queries;  // each head followed by its gate, if the model has one
+    host::Rows queries;  // each head followed by its gate, if the model has one; it may change them
     host::Rows out;      // o
   };
 
   void attend(const Request& request);
 
+  KvType type() const { return type_; }
   void add_to(StateMap& map) const;
 
  private:
@@ -44,6 +46,7 @@ class KvCache {
   /// What each thread works in.
   struct Workspace {
     KvPage gathered;
+    KvPage widened;
     host::Rows totals;
     host::Rows results;
     std::vector<PageQuery> queries;
@@ -61,6 +64,7 @@ class KvCache {
   void finish(const Request& request, const Tile& tile, host::Rows totals) const;
 
   AttentionShape shape_;
+  KvType type_;
   int group_;  // query heads for each KV head
   const Kernels& kernels_;
   ThreadPool& pool_;

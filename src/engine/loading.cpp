@@ -49,6 +49,7 @@ Model open_model(const std::filesystem::path& path, const EngineOptions& options
 }
 
 Demand with_offload(Demand demand, const EngineOptions& options) {
+  demand.kv = options.kv;
   demand.offload = options.offload;
   demand.offload.threads = options.threads;
   return demand;
@@ -74,13 +75,18 @@ std::unique_ptr<Runner> load_model(const Model& model, Device& device, const Dem
            format_bytes(plan.weight_bytes), format_bytes(plan.working_bytes), capacity.slots,
            plan.context, shared ? fmt::format(", {} in all", capacity.pages * kPageSize) : "");
   if (plan.offloads()) report_experts(model.footprint(device), plan, demand.offload);
+  if (plan.kv_ram_bytes > 0) {
+    log_info("KV cache: the first {} tokens in VRAM, and the rest in {} of RAM",
+             (capacity.pages - capacity.far_pages) * kPageSize, format_bytes(plan.kv_ram_bytes));
+  }
   return runner;
 }
 
 CacheSetup plan_cache(const CacheOptions& options, const Device& device, const Plan& plan) {
   const bool in_ram = dynamic_cast<const gpu::Gpu*>(&device) == nullptr;
   const size_t free = free_ram_bytes();
-  const size_t taken = in_ram ? plan.weight_bytes + plan.working_bytes : plan.expert_ram.bytes;
+  const size_t taken =
+      in_ram ? plan.weight_bytes + plan.working_bytes : plan.expert_ram.bytes + plan.kv_ram_bytes;
   const size_t spare = free - std::min(free, taken);
   const size_t bytes =
       options.ram_mib

@@ -17,7 +17,7 @@ std::unique_ptr<Device> open_device(DeviceKind kind, int threads);
 /// draft layer if they turn all drafting off.
 Model open_model(const std::filesystem::path& path, const EngineOptions& options);
 
-/// `demand`, with what the options say about where experts are kept.
+/// `demand`, with what the options say about the KV cache and where experts are kept.
 Demand with_offload(Demand demand, const EngineOptions& options);
 
 /// What an Engine asks of the plan.

@@ -165,7 +165,9 @@ void Slots::clear(int slot) {
 void Slots::cover(int slot, int positions) {
   const auto missing = ceil_div(positions, kPageSize) - std::ssize(runner_.sequence(slot).pages);
   for (const int other : free_) {
-    if (missing > runner_.free_pages() && other != slot) clear(other);
+    // A conversation that the cache can bring back is not worth sending a live one to far pages.
+    const int at_hand = cache_ != nullptr ? runner_.free_near_pages() : runner_.free_pages();
+    if (missing > at_hand && other != slot) clear(other);
   }
   runner_.cover(slot, positions);
 }

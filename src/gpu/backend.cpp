@@ -35,6 +35,8 @@ class GpuBackend final : public Backend {
                  reinterpret_cast<Proposal*>(proposals_.get())} {
     const host::Rope rope(shape.attention);
     driver.upload(memory_.frequencies, rope.frequencies().data(), rope.frequencies().size_bytes());
+    if (memory_.kv.ram_bytes() > 0) far_cells_ = driver.allocate_host(memory_.kv.ram_bytes());
+    memory_.kv.keep_far_cells_at(far_cells_.get());
   }
 
   Matrix adopt(const Matrix& weights, Use use) override { return store_.adopt(weights, use); }
@@ -80,6 +82,7 @@ class GpuBackend final : public Backend {
   }
 
   StateMap state_map() override { return map_state(driver_, shape_, memory_, writer_); }
+  void use_pages(int pages) override { memory_.kv.use(pages); }
 
   std::vector<float> probe(Probe what) override {
     flush();
@@ -197,6 +200,7 @@ class GpuBackend final : public Backend {
   Allocation allocation_;
   Memory memory_;
   BatchWriter writer_;
+  Allocation far_cells_;
   Allocation picks_, proposals_;
   Results results_;
   std::optional<HandOver> hand_over_;

@@ -24,16 +24,6 @@ RowValues take_values(Arena& arena, const Shape& shape, int rows) {
           arena.take_input(rows, shape.width)};
 }
 
-AttentionCache take_cache(Arena& arena, const Shape& shape, const Capacity& capacity) {
-  const size_t entries = static_cast<size_t>(capacity.pages) * shape.attention.kv_heads * kPageSize;
-  const int page_blocks = kPageSize / std::max(shape.indexer.block_size, 1);
-  return {.keys = arena.take<uint16_t>(entries, shape.attention.head_size),
-          .values = arena.take<uint16_t>(entries, shape.attention.head_size),
-          .value_exponents = arena.take<float>(entries),
-          .block_keys = arena.take<uint16_t>(capacity.pages, page_blocks, shape.indexer.head_size),
-          .raw_keys = arena.take<float>(capacity.slots, kHistory, shape.indexer.head_size)};
-}
-
 }  // namespace
 
 size_t BatchTables::bytes(const Shape& shape, const Capacity& capacity) {
@@ -44,6 +34,7 @@ size_t BatchTables::bytes(const Shape& shape, const Capacity& capacity) {
 Memory::Memory(Arena& arena, const Shape& shape, const Capacity& capacity)
     : slot_pages(ceil_div(capacity.context + 2 * kMaxWindow, kPageSize)),
       pages(arena.take<int>(capacity.slots, slot_pages)),
+      kv(shape, capacity),
       ngram_history(arena.take<float>(shape.ngram.heads != 0 ? capacity.slots : 0, kHistory,
                                       shape.residual_width())),
       tables(arena.take<uint8_t>(BatchTables::bytes(shape, capacity))),
@@ -61,9 +52,11 @@ Memory::Memory(Arena& arena, const Shape& shape, const Capacity& capacity)
       stamps(arena.take<uint64_t>(kMostStamps)),
       inbox(arena.take<Inbox>(1)),
       expert_slots(arena.take<uint8_t>(capacity.expert_bytes)) {
+  const size_t page_bytes = kv.card_bytes(capacity.pages);
+  kv.end_at(arena.take<uint8_t>(page_bytes) + page_bytes);
   last.rows = arena.take<Row>(capacity.slots);
   for (int i = 0; i < shape.attention.layers; ++i)
-    attention.push_back(take_cache(arena, shape, capacity));
+    raw_keys.push_back(arena.take<float>(capacity.slots, kHistory, shape.indexer.head_size));
   for (int i = 0; i < shape.delta_net.layers; ++i) {
     delta_net.push_back(arena.take<DeltaState>(capacity.slots, shape.delta_net.value_heads));
   }

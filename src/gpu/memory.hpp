@@ -7,6 +7,7 @@
 #include "gpu/kernels/delta_net.hpp"
 #include "gpu/kernels/hand_over.hpp"
 #include "gpu/kernels/sampling.hpp"
+#include "gpu/kv_pages.hpp"
 #include "ops/shape.hpp"
 
 namespace lode::gpu {
@@ -16,15 +17,6 @@ struct RowValues {
   Row* rows;
   float* residual;
   Input x;
-};
-
-/// The fields are those of AttentionLayer.
-struct AttentionCache {
-  uint16_t* keys;
-  uint16_t* values;
-  float* value_exponents;
-  uint16_t* block_keys;
-  float* raw_keys;
 };
 
 /// Where the parts of a Batch lie, in host memory and again on the card.
@@ -59,7 +51,8 @@ struct Memory {
   // The state of the sequences.
   int slot_pages;
   int* pages;  // [slots, slot_pages]
-  std::vector<AttentionCache> attention;
+  KvPages kv;
+  std::vector<float*> raw_keys;  // of AttentionLayer
   std::vector<DeltaState*> delta_net;
   float* ngram_history;
 

@@ -1,13 +1,11 @@
 #include "memory/page_pool.hpp"
 
-#include <numeric>
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "ops/batch.hpp"
 
 namespace lode {
-
-PagePool::PagePool(int pages) : free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
 
 void PagePool::cover(PageTable& table, int positions) {
   const int missing = ceil_div(positions, kPageSize) - static_cast<int>(table.size());
@@ -16,15 +14,24 @@ void PagePool::cover(PageTable& table, int positions) {
          free_pages());
   }
   for (int i = 0; i < missing; ++i) {
-    table.push_back(free_.back());
-    free_.pop_back();
+    table.push_back(gaps_.empty() ? end_++ : gaps_.back());
+    if (!gaps_.empty()) gaps_.pop_back();
   }
 }
 
 void PagePool::release(PageTable& table, int positions) {
   for (; std::ssize(table) > ceil_div(positions, kPageSize); table.pop_back()) {
-    free_.push_back(table.back());
+    gaps_.push_back(table.back());
   }
+  std::ranges::sort(gaps_, std::greater{});
+  auto gap = gaps_.begin();
+  for (; gap != gaps_.end() && *gap == end_ - 1; ++gap) --end_;
+  gaps_.erase(gaps_.begin(), gap);
+}
+
+int PagePool::free_below(int page) const {
+  const auto gaps = gaps_.end() - std::ranges::upper_bound(gaps_, page, std::greater{});
+  return static_cast<int>(gaps) + std::max(page - end_, 0);
 }
 
 }  // namespace lode

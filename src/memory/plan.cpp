@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "gpu/device.hpp"
+#include "gpu/kv_pages.hpp"
 
 namespace lode {
 namespace {
@@ -27,6 +28,9 @@ constexpr int kShortPass = 512;
 constexpr size_t kContextShare = 6;
 constexpr size_t kSlotShare = 32;
 
+/// Beyond this fraction, KV in VRAM costs more in missed experts than it saves in traffic.
+constexpr size_t kNearKvShare = 4;
+
 /// What a desktop may come to need of the card, and other programs of the RAM, beyond their use
 /// now.
 constexpr size_t kDesktopBytes = size_t{512} << 20;
@@ -37,17 +41,20 @@ constexpr size_t kMostDriverBytes = size_t{640} << 20;
 
 constexpr size_t kMostCacheBytes = size_t{8} << 30;
 
-/// `demand` leaves only the pages open.
+/// `demand` leaves only the pages open, and how many of them are far.
 Capacity capacity_for(const Demand& demand) {
   const int decode_rows = demand.slots * kMaxWindow;
   const int rows =
       std::max(std::min(demand.rows, round_up(demand.context, kPromptAlignment)), decode_rows);
+  const int pages = demand.pages > 0 ? demand.pages : demand.slots * pages_for(demand.context);
+  const int near_tokens = demand.offload.kv_resident.value_or(0);
   return {.slots = demand.slots,
           .context = demand.context + kMaxWindow,
-          .pages = demand.pages > 0 ? demand.pages : demand.slots * pages_for(demand.context),
+          .pages = pages,
           .rows = rows,
           .logit_rows = demand.all_logits ? rows : decode_rows,
-          .kv = demand.kv};
+          .kv = demand.kv,
+          .far_pages = near_tokens > 0 ? std::max(pages - pages_for(near_tokens), 0) : 0};
 }
 
 size_t less(size_t bytes, size_t taken) { return bytes - std::min(bytes, taken); }
@@ -82,6 +89,7 @@ class Planner {
     }
     chosen_.rows = round_up(chosen_.rows, kPromptAlignment);
     chosen_.slots = std::max(demand.slots, 1);
+    chosen_.offload.kv_resident.reset();
   }
 
   /// With the context that was asked for, or else a useful one.
@@ -107,8 +115,10 @@ class Planner {
   /// Every byte that nobody asked for is worth more as room for experts.
   Plan offloaded() {
     shorten_context(kUsefulContext, [&] { return context_bytes() <= spare() / kContextShare; });
+    chosen_.offload.kv_resident = asked_.offload.kv_resident.value_or(near_tokens());
     shorten_passes(kShortPass);
     shorten_context(kShortContext, [&] { return fits(); });
+    shorten_near_kv();
     shorten_passes(kPromptAlignment);
     if (asked_.slots == 0) {
       const size_t lone = working_bytes();
@@ -120,8 +130,8 @@ class Planner {
     capacity.expert_bytes = std::max(
         std::min(spare() - working_bytes(), wanted_cache()) / kSlotAlignment * kSlotAlignment,
         least_cache());
-    return {chosen_.context, capacity, fixed_bytes_ + capacity.expert_bytes, working_bytes(),
-            expert_ram()};
+    return {chosen_.context, capacity,     fixed_bytes_ + capacity.expert_bytes,
+            working_bytes(), expert_ram(), kv_ram_bytes()};
   }
 
  private:
@@ -151,6 +161,24 @@ class Planner {
     Demand brief = chosen_;
     brief.context = std::min(brief.context, kShortContext);
     return working_bytes() - working_bytes(brief);
+  }
+
+  /// Without an indexer every token reads all the KV, which must then be in VRAM.
+  int near_tokens() const {
+    if (model_.shape.indexer.heads == 0) return 0;
+    const gpu::KvPages pages(model_.shape, {.pages = 1, .kv = asked_.kv});
+    const size_t token_bytes = pages.card_bytes(1) / kPageSize;
+    return static_cast<int>(
+        std::clamp<size_t>(spare() / kNearKvShare / token_bytes, kUsefulContext, INT_MAX / 2));
+  }
+
+  void shorten_near_kv() {
+    int& tokens = *chosen_.offload.kv_resident;
+    while (!asked_.offload.kv_resident && tokens > kShortContext && !fits()) tokens /= 2;
+  }
+
+  size_t kv_ram_bytes() const {
+    return gpu::KvPages(model_.shape, capacity_for(chosen_)).ram_bytes();
   }
 
   template <class Enough>
@@ -211,7 +239,14 @@ class Planner {
   ExpertRam expert_ram() const {
     const OffloadOptions& options = asked_.offload;
     const size_t all = total(model_, ram_size(Packing::kTight));
-    const size_t usable = less(room_.ram_bytes, kProcessRamBytes + asked_.other_ram_bytes);
+    if (kv_ram_bytes() > less(room_.ram_bytes, kProcessRamBytes)) {
+      reject(
+          "the KV cache needs {} of RAM beside the card's, but {} is free: lower --max-context or "
+          "--parallel, or use a smaller --kv",
+          format_bytes(kv_ram_bytes()), format_bytes(less(room_.ram_bytes, kProcessRamBytes)));
+    }
+    const size_t others = asked_.other_ram_bytes + kv_ram_bytes();
+    const size_t usable = less(room_.ram_bytes, kProcessRamBytes + others);
     const size_t wanted = std::min(
         usable, options.ram_bytes.value_or(options.mmap ? 0 : less(usable, kOthersRamBytes)));
 
@@ -220,9 +255,9 @@ class Planner {
     ram.pass_bytes = pass_bytes(ram_size(ram.packing));
     ram.bytes = std::max(std::min(wanted / kBlockBytes * kBlockBytes, all), ram.pass_bytes);
     ram.holds_all = wanted >= all;
-    if (ram.bytes + asked_.other_ram_bytes > room_.ram_bytes) {
+    if (ram.bytes + others > room_.ram_bytes) {
       reject("a layer's experts need {} of RAM, but {} is free: {}", format_bytes(ram.pass_bytes),
-             format_bytes(less(room_.ram_bytes, asked_.other_ram_bytes)),
+             format_bytes(less(room_.ram_bytes, others)),
              asked_.other_ram_bytes > 0 ? "lower --conversation-cache-mib"
                                         : "close other programs, or use a smaller model");
     }
@@ -275,6 +310,14 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
   if (demand.context > model.trained_context) {
     reject("the model reads at most {} tokens, but a context of {} was asked for: use less",
            model.trained_context, demand.context);
+  }
+  const int head = model.shape.attention.head_size;
+  if (demand.kv.has_codes() && (head < 64 || !std::has_single_bit(static_cast<unsigned>(head)))) {
+    reject(
+        "a quantised KV cache needs heads of a power of two from 64 values, but the model's have "
+        "{}: "
+        "use --kv fp16",
+        head);
   }
   const auto planner = [&](bool offloads) {
     return Planner(model, demand, device, room, offloads);

@@ -55,6 +55,7 @@ struct Plan {
   size_t weight_bytes = 0;  // on the device, with Capacity::expert_bytes
   size_t working_bytes = 0;
   ExpertRam expert_ram{};
+  size_t kv_ram_bytes = 0;  // for Capacity::far_pages
 
   bool offloads() const { return capacity.expert_bytes > 0; }
 };

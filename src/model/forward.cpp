@@ -39,11 +39,14 @@ void run_block(Ops& ops, const Block& block, int layer, const Observer& observe)
   }
 }
 
-/// As much of the draft layer as later drafts attend to, which leaves out its experts.
+/// As much of the draft layer as later drafts attend to, which is its keys and values.
 void keep_draft_cells(Ops& ops, const Weights& weights) {
   if (!weights.draft) return;
   ops.join(weights.draft->join);
-  run_mixer(ops, weights.draft->block, static_cast<int>(weights.blocks.size()), {});
+  ops.read(weights.draft->block.mixer_input);
+  AttentionWeights cells = std::get<AttentionWeights>(weights.draft->block.mixer);
+  cells.query = {};
+  ops.attention(cells);
 }
 
 }  // namespace

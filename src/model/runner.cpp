@@ -43,11 +43,21 @@ ExpertMap Runner::expert_map() const {
 Sequence& Runner::restart(int slot, std::span<const Token> tokens,
                           std::span<const PlacedImage> images) {
   Sequence& sequence = sequences_[slot];
-  pages_.release(sequence.pages);
   sequence.tokens.assign(tokens.begin(), tokens.end());
   sequence.images.assign(images.begin(), images.end());
   sequence.position = 0;
+  trim(slot);
   return sequence;
+}
+
+void Runner::cover(int slot, int positions) {
+  pages_.cover(sequences_[slot].pages, positions);
+  backend_->use_pages(pages_.end());
+}
+
+void Runner::trim(int slot) {
+  pages_.release(sequences_[slot].pages, sequences_[slot].position);
+  backend_->use_pages(pages_.end());
 }
 
 int Runner::prompt_rows(const Sequence& sequence) const {
@@ -93,7 +103,7 @@ void Runner::add_span(const Rows& rows) {
          sequence.position, tokens.size(), plan_.context);
   }
 
-  pages_.cover(sequence.pages, end + kMaxWindow);
+  cover(rows.slot, end + kMaxWindow);
   batch_.spans.push_back(
       {.slot = rows.slot,
        .start = sequence.position,

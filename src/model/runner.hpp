@@ -56,10 +56,14 @@ class Runner {
   Sequence& restart(int slot, std::span<const Token> tokens = {},
                     std::span<const PlacedImage> images = {});
   /// Gives a slot's sequence the pages for this many positions.
-  void cover(int slot, int positions) { pages_.cover(sequences_[slot].pages, positions); }
+  void cover(int slot, int positions);
   /// Takes back the pages beyond what it has read.
-  void trim(int slot) { pages_.release(sequences_[slot].pages, sequences_[slot].position); }
+  void trim(int slot);
   int free_pages() const { return pages_.free_pages(); }
+  /// Those of them that are not far pages.
+  int free_near_pages() const {
+    return pages_.free_below(plan_.capacity.pages - plan_.capacity.far_pages);
+  }
 
   /// The rows of the next prompt pass over a sequence's unread tokens.
   int prompt_rows(const Sequence& sequence) const;

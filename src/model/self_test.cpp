@@ -31,7 +31,8 @@ double largest_error(Runner& tested, Depth depth) {
   std::vector<Token> tokens(std::min(kTokens, tested.plan().context));
   for (Token& token : tokens) token = static_cast<Token>(random() % model.shape().emittable);
   const auto plain = open_reference(/*threads=*/0);
-  Runner reference(model, *plain, {.context = static_cast<int>(tokens.size())});
+  Runner reference(model, *plain,
+                   {.context = static_cast<int>(tokens.size()), .kv = tested.plan().capacity.kv});
   const Sequence& sequence = reference.restart(0, tokens);
   tested.restart(0, tokens);
 
@@ -62,7 +63,8 @@ void require_sound_kernels(Runner& runner, const Device& device) {
   if (fingerprint.empty()) return;
   const std::filesystem::path folder = state_folder() / "self-tests";
   const std::filesystem::path record =
-      folder / sha256(fmt::format("{}\n{}\n{}", fingerprint, runner.plan().offloads(),
+      folder / sha256(fmt::format("{}\n{}\n{}\n{}", fingerprint, runner.plan().offloads(),
+                                  kv_format(runner.plan().capacity.kv, "binary16"),
                                   runner.model().identity()));
   if (is_there(record)) return;
 

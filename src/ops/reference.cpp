@@ -4,6 +4,7 @@
 
 #include "ops/host/arithmetic.hpp"
 #include "ops/host/host_backend.hpp"
+#include "ops/host/kv_codes.hpp"
 #include "ops/tower_ops.hpp"
 
 namespace lode::host {
@@ -28,13 +29,14 @@ class Reference final : public HostBackend {
  public:
   Reference(const Shape& shape, const Capacity& capacity, int threads)
       : HostBackend(shape, capacity, threads),
+        kv_type_(capacity.kv),
         kv_(kv_bytes(shape.attention, capacity), Pages::Size::kSmall) {}
 
   using HostBackend::adopt;
   Matrix adopt(const Matrix& weights, Use /*use*/) override { return weights; }
 
   StateMap state_map() override {
-    StateMap map = shared_state("reference 1, float32 KV");
+    StateMap map = shared_state("reference 1, " + kv_format(kv_type_, "float32"));
     map.pages.add(kv_.data(), kv_bytes(shape_.attention, {.pages = 1}));
     return map;
   }
@@ -160,7 +162,6 @@ class Reference final : public HostBackend {
     scratch_.clear();
     const AttentionShape& shape = shape_.attention;
     const int d = shape.head_size;
-    const Rows queries = project(weights.query, input_);
     const Rows keys = project(weights.key, input_);
     const Rows values = project(weights.value, input_);
     const std::span<const Selection> selections = select_positions(weights);
@@ -176,9 +177,13 @@ class Reference final : public HostBackend {
         std::ranges::copy(part(keys[row], n, d), key.begin());
         std::ranges::copy(part(values[row], n, d), value.begin());
         place(key, weights.key_norm, row);
+        round_head(key, kv_type_.key_bits);
+        round_head(value, kv_type_.value_bits);
       }
     });
+    if (!weights.query) return;
 
+    const Rows queries = project(weights.query, input_);
     const Rows o = scratch_rows(shape.query_heads * d);
     pool_.run(pass_.size() * shape.query_heads, [&](int task, int) {
       const int row = task / shape.query_heads;
@@ -251,7 +256,8 @@ class Reference final : public HostBackend {
     });
   }
 
-  Pages kv_;  // by page, layer, head and position: a key, then a value
+  KvType kv_type_;  // by which it rounds, unless that is fp16
+  Pages kv_;        // by page, layer, head and position: a key, then a value
 };
 
 class ReferenceDevice final : public Device {

@@ -86,7 +86,7 @@ TEST(Plan, WhatItAllowsFitsAndHoldsTheWorstCase) {
                         .all_logits = random.below(2) == 0};
     const size_t free_mib = random.below(10000);
     try {
-      const auto [context, capacity, weights, working, ram] = plan(demand, free_mib);
+      const auto [context, capacity, weights, working, ram, kv_ram] = plan(demand, free_mib);
       ++allowed;
       EXPECT_LE(weights + working, free_mib * kMiB);
       EXPECT_TRUE(demand.context == 0 || context == demand.context);
@@ -100,7 +100,7 @@ TEST(Plan, WhatItAllowsFitsAndHoldsTheWorstCase) {
   EXPECT_GT(allowed, 500);
 }
 
-TEST(PagePool, NeverGivesAPageTwice) {
+TEST(PagePool, GivesTheLowestPageAndNoneTwice) {
   Random random(2);
   PagePool pool(40);
   std::vector<PageTable> tables(4);
@@ -108,6 +108,7 @@ TEST(PagePool, NeverGivesAPageTwice) {
     PageTable& table = tables[random.below(4)];
     if (random.below(4) == 0) pool.release(table);
     const int positions = random.below(10 * kPageSize);
+    const size_t before = table.size();
     pool.cover(table, positions);
     ASSERT_GE(std::ssize(table) * kPageSize, positions);
 
@@ -115,6 +116,12 @@ TEST(PagePool, NeverGivesAPageTwice) {
     for (const PageTable& each : tables) held.insert(each.begin(), each.end());
     ASSERT_EQ(std::ssize(held) + pool.free_pages(), 40);
     ASSERT_EQ(std::set(held.begin(), held.end()).size(), held.size());
+    ASSERT_EQ(pool.end(), held.empty() ? 0 : *held.rbegin() + 1);
+    const int page = random.below(40);
+    ASSERT_EQ(pool.free_below(page), page - std::distance(held.begin(), held.lower_bound(page)));
+    if (table.size() > before) {
+      ASSERT_EQ(pool.free_below(table.back()), 0);
+    }
   }
   EXPECT_THROW(pool.cover(tables[0], 41 * kPageSize), Error);
 }

@@ -103,6 +103,32 @@ TEST_F(SmallestQuantisation, KeepsToARamBudget) {
   }
 }
 
+TEST_F(SmallestQuantisation, KeepsTheFarPartOfALongContextInRam) {
+  model.shape.attention = {.layers = 13, .query_heads = 24, .kv_heads = 2, .head_size = 256};
+  model.shape.indexer = {.heads = 4, .head_size = 128, .block_size = 4, .budget = 2048};
+  const auto plan_for = [&](int context, size_t ram_gib, std::optional<int> resident = {}) {
+    return make_plan(model, {.context = context, .offload = {.kv_resident = resident}}, FakeCard(),
+                     machine(24, ram_gib));
+  };
+  const auto near_tokens = [](const Plan& chosen) {
+    return (chosen.capacity.pages - chosen.capacity.far_pages) * kPageSize;
+  };
+  EXPECT_EQ(plan_for(0, 32).capacity.far_pages, 0);
+  EXPECT_EQ(plan_for(262144, 32, 0).kv_ram_bytes, 0);
+  EXPECT_EQ(near_tokens(plan_for(262144, 32, 8192)), 8192 + kPageSize);
+
+  const Plan chosen = plan_for(262144, 32);
+  EXPECT_NEAR(near_tokens(chosen), 190'000, 10'000);  // a quarter of 20 GiB, at 27 KiB a token
+  EXPECT_NEAR(chosen.kv_ram_bytes / (262144 - near_tokens(chosen)), 12 * 2048, 300);
+  EXPECT_NEAR(plan_for(262144, 32, 0).expert_ram.bytes - chosen.expert_ram.bytes,
+              chosen.kv_ram_bytes, kMiB);
+  EXPECT_THAT(refusal([&] { plan_for(262144, 8, 8192); }),
+              AllOf(HasSubstr("KV cache needs 5.8 GiB of RAM"), HasSubstr("--max-context")));
+
+  model.shape.indexer = {};
+  EXPECT_EQ(plan_for(262144, 32).capacity.far_pages, 0);
+}
+
 TEST_F(SmallestQuantisation, IsRefusedWithTheNumbers) {
   EXPECT_THAT(refusal([&] { plan(model, machine(12, 64), {.vram_limit = 3500 * kMiB}); }),
               AllOf(HasSubstr("with the fewest experts"), HasSubstr("2.9 GiB free"),

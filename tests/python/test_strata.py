@@ -84,7 +84,7 @@ def test_an_installed_configuration_starts_the_server(cli, serve, tiny_model, tm
     assert properties["is_sleeping"] and properties["modalities"]["vision"]
 
     notes = cli.run("plan", "--config", path, "--device", "cpu").stderr
-    for name in "--pack mtp/rt --kv --new-trick sampling max_tokens".split():
+    for name in "--pack mtp/rt --new-trick sampling max_tokens".split():
         assert name in notes
     assert "env" not in notes.replace(str(tmp_path), "")
 

@@ -122,7 +122,35 @@ float store_head(const float* head, int size, uint16_t* out, int stride) {
   return scale;
 }
 
+/// The levels of `count` units, with those of each field together.
+template <int Bits>
+void widen_units(const uint16_t* units, int count, uint16_t* levels) {
+  constexpr int kTop = (1 << Bits) - 1;
+  for (int i = 0; i < count; i += kLanes) {
+    const auto codes = as<Ints>(load_shorts(units + i));
+    LODE_UNROLL
+    for (int field = 0; field < 16 / Bits; ++field) {
+      store_halves(levels + field * count + i,
+                   to_floats(2 * (codes >> field * Bits & kTop) - kTop));
+    }
+  }
+}
+
 }  // namespace
+
+void widen(const KvPage& from, int cells, const KvPage& to) {
+  const auto widener = [&](int units) {
+    return 2 * units == from.head_size ? widen_units<8> : widen_units<4>;
+  };
+  std::memcpy(to.key_scales, from.key_scales, sizeof(float) * cells);
+  std::memcpy(to.value_scales, from.value_scales, sizeof(float) * cells);
+  for (int cell = 0; cell < cells; cell += kKeyTile) {
+    widener(from.key_units)(from.key(cell), kKeyTile * from.key_units, to.key(cell));
+  }
+  for (int cell = 0; cell < cells; ++cell) {
+    widener(from.value_units)(from.value(cell), from.value_units, to.value(cell));
+  }
+}
 
 void store_cell(const float* key, const float* value, const KvPage& page, int cell) {
   page.key_scales[cell] = store_head(key, page.head_size, page.key(cell), kKeyTile);

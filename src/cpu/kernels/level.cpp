@@ -15,6 +15,7 @@ const Kernels kKernels = {
     .convolve = convolve,
     .recur = recur,
     .store_cell = store_cell,
+    .widen = widen,
     .attend = attend,
 };
 

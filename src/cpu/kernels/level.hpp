@@ -62,6 +62,7 @@ kernel::AddScaled add_scaled;
 kernel::Convolve convolve;
 kernel::Recur recur;
 kernel::StoreCell store_cell;
+kernel::Widen widen;
 kernel::Attend attend;
 
 /// Writes the weights of one row of a quantised matrix, or of any other type, as float32.

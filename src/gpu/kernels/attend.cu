@@ -1,235 +1,210 @@
-#include "gpu/kernels/attention.hpp"
-#include "gpu/kernels/basics.cuh"
+#include "gpu/kernels/kv_loader.cuh"
+#include "gpu/kernels/softmax.cuh"
 
 namespace lode::gpu {
 namespace {
 
 constexpr int kTileKeys = AttentionParts::kTileKeys;
-constexpr int kAttendWarps = Attend::kThreads / kLanes;
-constexpr int kWarpKeys = kTileKeys / kAttendWarps;
-constexpr float kNothing = -__builtin_huge_valf();
 
-/// The key that column g of a tile stands for. Two neighbouring columns read 128 bytes together,
-/// and lie four keys apart to reach different banks. A lane's two scores thereby are those of t and
-/// t + 4.
-LODE_DEVICE int spread_line() { return (tile_line() >> 1) + 4 * (tile_line() & 1); }
-
-/// The running softmax of 16 query heads. A warp scores a quarter of each tile's keys, and then
-/// weighs all of the tile's values for a quarter of the head.
+/// The results of some queries, in shared memory that the tiles no longer need.
 template <int Size>
-class Softmax {
- public:
-  using Shared = Attend::Shared<Size>;
+using Results = float[][Size + 8];
 
-  /// `queries` are those of this lane's two heads.
-  LODE_DEVICE explicit Softmax(const uint16_t* const (&queries)[2]) {
+/// A warp writes out `Count` of those, the first of which is query `first`.
+template <int Size, int Count>
+LODE_DEVICE void write_results(const Attend& args, const Run& run, int first,
+                               const float (*results)[Size + 8]) {
+  constexpr int kTogether = PrepareHeads::kMaxHead / Size;
+  constexpr int kRounds = Count / kTogether;
+  const int own = lane() * kLaneValues / Size;
+  HeadWriter writers[kRounds];
 #pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      query_[i % 2][i / 2] = load<Words4>(queries[i % 2] + i / 2 * kGroup + 8 * tile_quad());
-    }
+  for (int i = 0; i < kRounds; ++i) {
+    const Query query(args.layer, run, first + i * kTogether + own);
+    writers[i] = HeadWriter(args.layer, Size, query.exists ? query.row : -1, query.head);
   }
-
-  /// Lane i has the exponent of the warp's value i, or kNothing past the last.
-  LODE_DEVICE void score(Shared& shared, float exponent) const {
-    const float scale = 1.44269504F * quick_inverse_root(Size);
-    const int first = warp() * kWarpKeys;
-    Floats4 sums[2][2] = {};
 #pragma unroll
-    for (int i = 0; i < kSteps; ++i) {
-#pragma unroll
-      for (int n = 0; n < 2; ++n) {
-        const auto key =
-            load<Words4>(&shared.keys[first + 8 * n + spread_line()][i * kGroup + 8 * tile_quad()]);
-#pragma unroll
-        for (int j = 0; j < 4; j += 2) {
-          mma_f16(sums[n][j / 2],
-                  {{query_[0][i][j], query_[1][i][j], query_[0][i][j + 1], query_[1][i][j + 1]}},
-                  key[j], key[j + 1]);
-        }
-      }
-    }
-    // A value's exponent goes into its score, which keeps the weights within binary16 too.
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int key = 4 * i + tile_quad();
-      const float lift = shuffle(exponent, key);
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const int at = 2 * r + i % 2;
-        shared.scores[tile_line() + 8 * r][first + key] =
-            fmaf(sums[i / 2][0][at] + sums[i / 2][1][at], scale, lift);
-      }
-    }
-    if (lane() < kWarpKeys) shared.shrink[first + lane()] = quick_exp2(-fmaxf(exponent, 0));
-  }
-
-  LODE_DEVICE void weigh(const Shared& shared) {
-    uint32_t weights[2][kTileKeys / 8];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      Floats2 scores[kTileKeys / 8];
-      float top = top_[r];
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 8; ++i) {
-        scores[i] = load<Floats2>(&shared.scores[tile_line() + 8 * r][8 * i + 2 * tile_quad()]);
-        top = fmaxf(top, fmaxf(scores[i][0], scores[i][1]));
-      }
-      top = lane_max<4>(top);
-      const float fade = quick_exp2(top_[r] - top);
-      top_[r] = top;
-      total_[r] *= fade;
-#pragma unroll
-      for (Floats4& out : out_) {
-        out[2 * r] *= fade;
-        out[2 * r + 1] *= fade;
-      }
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 8; ++i) {
-        const auto shrink = load<Floats2>(&shared.shrink[8 * i + 2 * tile_quad()]);
-        const float first = quick_exp2(scores[i][0] - top);
-        const float second = quick_exp2(scores[i][1] - top);
-        total_[r] = fmaf(first, shrink[0], fmaf(second, shrink[1], total_[r]));
-        weights[r][i] = pack_f16(first, second);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 8; i += 2) {
-      const Words4 a = {{weights[0][i], weights[1][i], weights[0][i + 1], weights[1][i + 1]}};
-#pragma unroll
-      for (int n = 0; n < kOutTiles; n += 2) {
-        const Words4 b = load_transposed(
-            &shared.values[8 * i + lane() % 16][first_column() + 8 * (n + lane() / 16)]);
-        mma_f16(out_[n], a, b[0], b[1]);
-        mma_f16(out_[n + 1], a, b[2], b[3]);
-      }
-    }
-  }
-
-  /// Stores this lane's head `r` as entry `entry` of the parts, unless that is negative.
-  LODE_DEVICE void store_to(const AttentionParts& parts, int r, int entry) const {
-    const float total = lane_sum<4>(total_[r]);
-    if (entry < 0) return;
-    if (warp() == 0 && tile_quad() == 0) parts.sums[entry] = {{top_[r], total}};
-#pragma unroll
-    for (int n = 0; n < kOutTiles; ++n) {
-      store(element(parts.outputs, entry, Size, first_column() + 8 * n + 2 * tile_quad()),
-            Floats2{{out_[n][2 * r], out_[n][2 * r + 1]}});
-    }
-  }
-
- private:
-  static constexpr int kSteps = Size / kGroup;
-  static constexpr int kOutTiles = Size / kAttendWarps / 8;
-
-  LODE_DEVICE static int first_column() { return warp() * (Size / kAttendWarps); }
-
-  Words4 query_[2][kSteps];
-  Floats4 out_[kOutTiles] = {};
-  float top_[2] = {kNothing, kNothing};
-  float total_[2] = {};
-};
-
-/// A warp starts to copy its keys' entries of a cache. Lane i names the i-th.
-template <int Size>
-LODE_DEVICE void copy_entries(uint16_t (*to)[Attend::Shared<Size>::kPitch], const uint16_t* cache,
-                              int entry, Reuse reuse) {
-  constexpr int kRowLanes = Size / 8;
-#pragma unroll
-  for (int first = 0; first < kWarpKeys; first += kLanes / kRowLanes) {
-    const int key = first + lane() / kRowLanes;
-    const int column = lane() % kRowLanes * 8;
-    copy_async(&to[warp() * kWarpKeys + key][column],
-               element(cache, shuffle(entry, key), Size, column), reuse);
+  for (int i = 0; i < kRounds; ++i) {
+    LaneValues values;
+    HeadWriter::read(values, results[i * kTogether + own], Size);
+    writers[i].write(args.layer, Size, values, args.out);
   }
 }
 
-template <int Size>
-LODE_DEVICE void attend(const Attend& args) {
-  auto& shared = shared_as<Attend::Shared<Size>>();
-  const AttentionLayer& layer = args.layer;
-  const int index = block().z;
-  const Row row = fresh(layer.rows + index);
-  const int keys = layer.attended(row.position);
-  const int each = args.parts.keys_each(keys);
-  const int start = block().x * each;
-  const int end = lesser(start + each, keys);
-  if (start >= end) return;
-  const int group = layer.shape.query_heads / layer.shape.kv_heads;
-  const int head_tiles = ceil_div(group, kTileRows);
-  const int kv_head = block().y / head_tiles;
-  const int member = block().y % head_tiles * kTileRows + tile_line();
-  const auto head = [&](int r) {
-    return index * layer.shape.query_heads + kv_head * group + lesser(member + 8 * r, group - 1);
-  };
-  const auto own_key = [&](int first) { return first + warp() * kWarpKeys + lane() % kWarpKeys; };
-  const int budget_blocks = layer.selects(row.position) ? layer.budget_blocks() : 0;
-  const int block_bits = count_bits(layer.indexer.block_size - 1);
-  const auto entry_of = [&](int first) {
-    const int key = lesser(own_key(first), end - 1);
-    const int cell = key < budget_blocks * layer.indexer.block_size
-                         ? *element(layer.chosen, index, budget_blocks, key >> block_bits) +
-                               (key & (layer.indexer.block_size - 1))
-                         : layer.cell(row.slot, row.position + 1 - keys + key);
-    return static_cast<int>(layer.entry(cell, kv_head));
-  };
+/// The block's rows. Of a span, those that gather are left out.
+LODE_DEVICE Run own_run(const Attend& args) {
+  Run run = Run::of(args.layer, args.spans, block().y);
+  if (args.spans != nullptr) run.count = lesser(run.count, args.layer.gather_from - run.start);
+  return run;
+}
 
-  const uint16_t* queries[2] = {pinned(element(layer.queries, head(0), Size)),
-                                pinned(element(layer.queries, head(1), Size))};
+LODE_DEVICE KeyList keys_up_to(const AttentionLayer& layer, const Run& run, int last_query) {
+  const Query last(layer, run, last_query);
+  return {layer, run.slot, last.row, last.position};
+}
+
+template <int Size>
+LODE_DEVICE void attend_wide(const AttendWide& args) {
+  constexpr int kAtOnce = 4;
+  auto& tiles = shared_as<AttendWide::Shared<Size>>();
+  const AttentionLayer& layer = args.layer;
+  const Run run = own_run(args);
+  // The last queries have the most keys, and go first.
+  const int block_query = (blocks().x - 1 - block().x) * AttendWide::kQueries;
+  if (block_query >= run.count * layer.group()) return sit_out(args.stage);
+  const int first_query = block_query + warp() * kTileRows;
+  const KeyList list = keys_up_to(layer, run, block_query + AttendWide::kQueries - 1);
+  Scorer<Size> scorer(layer, run, first_query);
+  Softmax<Size> softmax;
+  KvLoader<Size, 1, kStepKeys> loader;
+  const auto copy = [&](auto& tile) {
+    loader.copy_keys(layer, tile, Reuse::kSome);
+    loader.copy_values(layer, tile, Reuse::kSome);
+  };
   await_inputs(args.stage);
 
-  int entry = entry_of(start);
-  Softmax<Size> softmax(queries);
-  copy_entries<Size>(shared.keys, layer.keys, entry, args.reuse);
-  commit_copies();
-  for (int first = start; first < end; first += kTileKeys) {
-    copy_entries<Size>(shared.values, layer.values, entry, args.reuse);
-    commit_copies();
-    const float exponent = own_key(first) < end ? layer.value_exponents[entry] : kNothing;
-    const bool more = first + kTileKeys < end;
-    if (more) entry = entry_of(first + kTileKeys);
-    await_copies<1>();
-    sync_warp();
-    softmax.score(shared, exponent);
-    sync_warp();
-    if (more) copy_entries<Size>(shared.keys, layer.keys, entry, args.reuse);
-    commit_copies();
-    await_copies<1>();
+  loader.aim(layer, list, 0);
+  copy(tiles[0]);
+  scorer.read_queries(layer);
+#pragma unroll 1
+  for (int first = 0; first < list.size(); first += kStepKeys) {
+    const int turn = first / kStepKeys & 1;
+    loader.aim(layer, list, first + kStepKeys);
+    await_all_copies();
+    loader.settle_keys(layer, tiles[turn]);
+    loader.settle_values(layer, tiles[turn]);
     sync_block();
-    softmax.weigh(shared);
-    if (more) sync_block();
+    if (first + kStepKeys < list.size()) copy(tiles[1 - turn]);
+    Floats4 scores[kStepKeys / 8];
+    scorer.score(layer, tiles[turn], 0, first, scores);
+    softmax.add(scores, tiles[turn], 0, 0);
   }
+  sync_block();
+
+  auto* results = shared_as<Results<Size>>() + 8 * warp();
+#pragma unroll 1
+  for (int i = 0; i < kTileRows; i += kAtOnce) {
+    if (i % 8 == 0) {
+      const float factor = quick_reciprocal(softmax.totals(i / 8)[1]);
+      sync_warp();
+      softmax.store_to(results[tile_line()], i / 8, factor);
+      sync_warp();
+    }
+    write_results<Size, kAtOnce>(args, run, first_query + i, results + i % 8);
+  }
+}
+
+/// A warp scores a quarter of each tile's keys, and then weighs all of the tile's values for a
+/// quarter of the head. The next keys arrive during the one, and the values during the other.
+template <int Size>
+LODE_DEVICE void attend_narrow(const AttendNarrow& args) {
+  constexpr int kWarpKeys = kTileKeys / AttendNarrow::kWarps;
+  constexpr int kColumns = Size / AttendNarrow::kWarps;
+  auto& shared = shared_as<AttendNarrow::Shared<Size>>();
+  const AttentionLayer& layer = args.layer;
+  const bool in_parts = args.parts.outputs != nullptr;
+  const Reuse reuse = in_parts ? Reuse::kNone : Reuse::kSome;
+  const Run run = own_run(args);
+  const int first_query = block().x / args.part_blocks * kTileRows;
+  const int part = block().x % args.part_blocks;
+  const int start = part * kTileKeys;
+  const int stride = (in_parts ? AttentionParts::kMost : 1) * kTileKeys;
+  if (first_query >= run.count * layer.group()) return sit_out(args.stage);
+  if (!in_parts && args.spans == nullptr && !layer.gathers(run.start)) return sit_out(args.stage);
+  const KeyList list = keys_up_to(layer, run, first_query + kTileRows - 1);
+  if (start >= list.size()) return;
+  Scorer<Size> scorer(layer, run, first_query);
+  Softmax<kColumns> softmax;
+  KvLoader<Size, kWarpKeys / 4, kTileKeys> loader;
+
+  const bool is_settled = in_parts && !layer.gathers(run.start) && start + kTileKeys <= run.settled;
+  if (!is_settled) await_inputs(args.stage);
+  loader.aim(layer, list, start);
+  loader.copy_keys(layer, shared.tile, reuse);
+  commit_copies();
+  loader.copy_values(layer, shared.tile, reuse);
+  commit_copies();
+  if (is_settled) await_inputs(args.stage);
+  scorer.read_queries(layer);
+
+#pragma unroll 1
+  for (int first = start;; first += stride) {
+    const bool more = first + stride < list.size();
+    if (more) loader.aim(layer, list, first + stride);
+    await_copies<1>();
+    loader.settle_keys(layer, shared.tile);
+    sync_warp();
+    Floats4 own[kWarpKeys / 8];
+    scorer.score(layer, shared.tile, warp() * kWarpKeys, first + warp() * kWarpKeys, own);
+#pragma unroll
+    for (int n = 0; n < kWarpKeys / 8; ++n)
+      shared.scores[warp() * kWarpKeys / 8 + n][lane()] = own[n];
+    sync_warp();
+    if (more) loader.copy_keys(layer, shared.tile, reuse);
+    commit_copies();
+
+    await_copies<1>();
+    loader.settle_values(layer, shared.tile);
+    sync_block();
+#pragma unroll
+    for (int key = 0; key < kTileKeys; key += kStepKeys) {
+      Floats4 scores[kStepKeys / 8];
+#pragma unroll
+      for (int n = 0; n < kStepKeys / 8; ++n) scores[n] = shared.scores[key / 8 + n][lane()];
+      softmax.add(scores, shared.tile, key, warp() * kColumns);
+    }
+    if (!more) break;
+    sync_block();
+    loader.copy_values(layer, shared.tile, reuse);
+    commit_copies();
+  }
+
+  auto* results = shared_as<Results<Size>>();  // where the keys were
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    softmax.store_to(args.parts, r,
-                     member + 8 * r < group ? head(r) * args.parts.limit + block().x : -1);
+    const Floats2 totals = softmax.totals(r);
+    const Query query(layer, run, first_query + tile_line() + 8 * r);
+    const int entry = query.number(layer) * AttentionParts::kMost + part;
+    if (!in_parts) {
+      softmax.store_to(&results[tile_line() + 8 * r][warp() * kColumns], r,
+                       quick_reciprocal(totals[1]));
+    } else if (query.exists) {
+      if (warp() == 0 && tile_quad() == 0) args.parts.sums[entry] = totals;
+      softmax.store_to(element(args.parts.outputs, entry, Size, warp() * kColumns), r, 1);
+    }
   }
+  if (in_parts) return;
+  constexpr int kOwn = kTileRows / AttendNarrow::kWarps;
+  sync_block();
+  write_results<Size, kOwn>(args, run, first_query + warp() * kOwn, results + warp() * kOwn);
 }
 
 }  // namespace
 
-LODE_KERNEL(Attend64, Attend::kThreads, 3) { attend<64>(args); }
-LODE_KERNEL(Attend128, Attend::kThreads, 3) { attend<128>(args); }
-LODE_KERNEL(Attend256, Attend::kThreads, 3) { attend<256>(args); }
+LODE_KERNEL(AttendWide64, AttendWide::kWarps* kLanes, 2) { attend_wide<64>(args); }
+LODE_KERNEL(AttendWide128, AttendWide::kWarps* kLanes, 1) { attend_wide<128>(args); }
+LODE_KERNEL(AttendWide256, AttendWide::kWarps* kLanes, 1) { attend_wide<256>(args); }
+
+LODE_KERNEL(AttendNarrow64, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<64>(args); }
+LODE_KERNEL(AttendNarrow128, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<128>(args); }
+LODE_KERNEL(AttendNarrow256, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<256>(args); }
 
 LODE_KERNEL(MergeParts, 512, 2) {
   constexpr int kOwn = AttentionParts::kMost / kLanes;
+  constexpr int kTeams = MergeParts::kTeams;
   constexpr int kAtOnce = 5;
   static_assert(kOwn == 3);
   const AttentionLayer& layer = args.layer;
   const int size = layer.shape.head_size;
-  const int index = block().y;
-  const int keys = layer.attended(fresh(layer.rows + index).position);
-  const int parts = ceil_div(keys, args.parts.keys_each(keys));
-  const int first = (index * blocks().x + block().x) * args.parts.limit;
+  const int row = block().y;
+  const int parts = AttentionParts::count(layer.keys_of(fresh(layer.rows + row).position));
+  const int first = (row * blocks().x + block().x) * AttentionParts::kMost;
   const int team = 4 * thread() / size;
-  const int teams = 4 * threads() / size;
   const Floats2* all_sums = pinned(args.parts.sums + first);
   const float* outputs = pinned(element(args.parts.outputs, first, size, 4 * thread() % size));
-  const float* gates =
-      pinned(element(layer.projected, index, layer.stride, (2 * block().x + 1) * size));
   await_inputs(args.stage);
 
-  const float gate = layer.shape.gated && thread() < size ? gates[thread()] : 0;
+  const HeadWriter writer(layer, size, thread() * kLaneValues < size ? row : -1, block().x);
   Floats2 sums[kOwn];
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) {
@@ -239,12 +214,12 @@ LODE_KERNEL(MergeParts, 512, 2) {
   float top = kNothing;
   Floats4 out = {};
 #pragma unroll 1
-  for (int base = 0; base < parts; base += kAtOnce * teams) {
+  for (int base = 0; base < parts; base += kAtOnce * kTeams) {
     Floats4 values[kAtOnce];
     float tops[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      const int part = base + i * teams + team;
+      const int part = base + i * kTeams + team;
       values[i] = part < parts ? load<Floats4>(outputs + part * size) : Floats4{};
       tops[i] = part < parts ? all_sums[part][0] : kNothing;
     }
@@ -260,13 +235,45 @@ LODE_KERNEL(MergeParts, 512, 2) {
   float total = 0;
 #pragma unroll
   for (const Floats2& sum : sums) total = fmaf(sum[1], quick_exp2(sum[0] - top), total);
-  total = lane_sum(total);
+  const float factor = quick_reciprocal(lane_sum(total));
   sync_block();
 
-  if (thread() >= size) return;
-  const float sum = sum_parts<MergeParts::kMaxTeams>(outs + thread(), size, teams);
-  store_input(args.out, index, block().x * size + thread(),
-              sum * quick_reciprocal(total) * (layer.shape.gated ? sigmoid(gate) : 1));
+  if (warp() != 0) return;
+  LaneValues values = {};
+#pragma unroll
+  for (int i = 0; i < kTeams; ++i) {
+    LaneValues part;
+    HeadWriter::read(part, outs + i * size, size);
+#pragma unroll
+    for (int j = 0; j < kLaneValues; ++j) values[j] += part[j];
+  }
+#pragma unroll
+  for (float& value : values) value *= factor;
+  writer.write(layer, size, values, args.out);
+}
+
+LODE_KERNEL(FetchCells, FetchCells::kThreads, 4) {
+  const AttentionLayer& layer = args.layer;
+  const Run run = Run::of(layer, args.spans, block().z);
+  const int position = block().y * kPageSize;
+  await_inputs(args.stage);
+  if (position >= run.start + run.count) return;
+  const int page = layer.page(run.slot, position);
+  if (page < layer.cells.split) return;
+
+  const auto* from = reinterpret_cast<const Words4*>(layer.cells.at(page));
+  auto* to = reinterpret_cast<Words4*>(args.to.at(page));
+  const int first = block().x * FetchCells::kAtOnce * threads() + thread();
+  const int last = layer.layout.bytes / kChunk - 1;
+  Words4 chunks[FetchCells::kAtOnce];
+#pragma unroll
+  for (int i = 0; i < FetchCells::kAtOnce; ++i) {
+    if (first + i * threads() <= last) chunks[i] = load_from_host(from + first + i * threads());
+  }
+#pragma unroll
+  for (int i = 0; i < FetchCells::kAtOnce; ++i) {
+    if (first + i * threads() <= last) to[first + i * threads()] = chunks[i];
+  }
 }
 
 }  // namespace lode::gpu

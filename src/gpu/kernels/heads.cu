@@ -1,11 +1,25 @@
-#include "gpu/kernels/attention.hpp"
-#include "gpu/kernels/basics.cuh"
+#include "gpu/kernels/head_parts.cuh"
 
 namespace lode::gpu {
 namespace {
 
 constexpr int kIndexHead = AttentionLayer::kIndexHead;
 constexpr float kLargestHalf = 65504;
+
+LODE_DEVICE Floats2* own_turns() { return shared_as<PrepareHeads::Shared>().turns[warp()]; }
+
+LODE_DEVICE void find_turns(const PrepareHeads& args, const Ints4& place) {
+#pragma unroll 1
+  for (int i = lane(); i < args.layer.shape.rope_size / 2; i += kLanes) {
+    const Axis axis = args.axes.of_pair(i);
+    const int position = axis == kTime ? place[kTime] : axis == kRow ? place[kRow] : place[kColumn];
+    // The models were trained with the angle rounded to float32.
+    const double turns = static_cast<float>(position) * args.frequencies[i] * 0.15915494309189535;
+    Floats2 turn;
+    sin_cos_pi(2 * static_cast<float>(turns - floor(turns)), turn[1], turn[0]);
+    own_turns()[i] = turn;
+  }
+}
 
 /// A head's values, spread over a warp.
 class Head {
@@ -15,7 +29,7 @@ class Head {
   template <class Visit>
   LODE_DEVICE void for_each(Visit&& visit) {
 #pragma unroll
-    for (int i = 0; i < PrepareHeads::kMaxHead / kLanes; ++i) {
+    for (int i = 0; i < kLaneValues; ++i) {
       if (i * kLanes < size_) visit(values_[i], i * kLanes + lane(), i);
     }
   }
@@ -28,29 +42,22 @@ class Head {
   }
 
   LODE_DEVICE void normalise(const Head& weights, float epsilon) {
-    float squares = 0;
-    for_each([&](float value, int, int) { squares = fmaf(value, value, squares); });
-    const float factor = inverse_rms(lane_sum(squares), size_, epsilon);
+    const float factor = inverse_rms(squares(), size_, epsilon);
     for_each([&](float& value, int, int i) { value = value * factor * weights.values_[i]; });
   }
 
-  LODE_DEVICE void turn(const PrepareHeads& args, const Ints4& place) {
-    float* head = shared_as<float[PrepareHeads::kWarps][PrepareHeads::kMaxHead]>()[warp()];
+  /// By the angles of `find_turns`.
+  LODE_DEVICE void turn(const AttentionShape& shape) {
+    float* head = room<float>();
     for_each([&](float value, int index, int) { head[index] = value; });
     sync_warp();
-    const int pairs = args.layer.shape.rope_size / 2;
+    const int pairs = shape.rope_size / 2;
+#pragma unroll 1
     for (int i = lane(); i < pairs; i += kLanes) {
-      const Axis axis = args.axes.of_pair(i);
-      const int position = axis == kTime  ? place[kTime]
-                           : axis == kRow ? place[kRow]
-                                          : place[kColumn];
-      // The models were trained with the angle rounded to float32.
-      const double turns = static_cast<float>(position) * args.frequencies[i] * 0.15915494309189535;
-      float sine = 0;
-      float cosine = 0;
-      sin_cos_pi(2 * static_cast<float>(turns - floor(turns)), sine, cosine);
-      float& first = head[args.layer.shape.adjacent_pairs ? 2 * i : i];
-      float& second = head[args.layer.shape.adjacent_pairs ? 2 * i + 1 : pairs + i];
+      const float cosine = own_turns()[i][0];
+      const float sine = own_turns()[i][1];
+      float& first = head[shape.adjacent_pairs ? 2 * i : i];
+      float& second = head[shape.adjacent_pairs ? 2 * i + 1 : pairs + i];
       const float turned = first * cosine - second * sine;
       second = first * sine + second * cosine;
       first = turned;
@@ -59,27 +66,73 @@ class Head {
     for_each([&](float& value, int index, int) { value = head[index]; });
   }
 
-  /// Divides by the power of two that brings every value into binary16's range, and returns it.
+  /// As kv_rounding.hpp says.
+  LODE_DEVICE void mix() {
+    for_each([&](float& value, int index, int) { value *= mixing_sign(index); });
+    hadamard(values_, size_ / kLanes, kLanes);
+  }
+
+  /// Divides by the power of two that brings every value into binary16's range, and returns it. The
+  /// values end up finite in any case, so they cannot reach a row that masks them as 0 · NaN.
   LODE_DEVICE float fit() {
-    uint32_t largest = 0;
-    for_each([&](float value, int, int) {
-      largest = greater(largest, bits_as<uint32_t>(fabsf(value)));
-    });
-    const int exponent = greater(static_cast<int>(warp_max(largest) >> 23) - (127 + 14), 0);
+    const int field = bits_as<int>(largest()) >> 23;
+    if (field == 255) {
+      for_each([](float& value, int, int) { value = 0; });
+      return __builtin_huge_valf();
+    }
+    const int exponent = greater(field - (127 + 14), 0);
     scale(bits_as<float>((127 - exponent) << 23));
     return static_cast<float>(exponent);
   }
 
-  LODE_DEVICE void store_to(uint16_t* out) {
+  LODE_DEVICE void store_to(uint16_t* out, bool is_query = false) {
     for_each([&](float value, int index, int) {
-      out[index] =
+      out[is_query ? query_place(index) : index] =
           float_to_f16(fabsf(value) > kLargestHalf ? copysignf(kLargestHalf, value) : value);
     });
   }
 
+  /// Returns their scale.
+  LODE_DEVICE float store_codes(uint16_t* units, int bits) {
+    const float all_squares = squares();
+    const KvRounding rounding(bits, largest(), all_squares * share_of(size_));
+    int* codes = room<int>();
+    float products = 0;
+    sync_warp();
+    for_each([&](float value, int index, int) {
+      codes[index] = rounding.code(value);
+      products = fmaf(value, KvRounding::level(bits, codes[index]), products);
+    });
+    sync_warp();
+    const int count = size_ * bits / 16;
+    for (int i = lane(); i < count; i += kLanes) {
+      int unit = 0;
+      for (int at = i + size_ - count; at >= 0; at -= count) unit = unit << bits | codes[at];
+      units[i] = static_cast<uint16_t>(unit);
+    }
+    return KvRounding::scale(all_squares, lane_sum(products));
+  }
+
  private:
+  template <class T>
+  LODE_DEVICE static T* room() {
+    return reinterpret_cast<T*>(shared_as<PrepareHeads::Shared>().heads[warp()]);
+  }
+
+  LODE_DEVICE float squares() {
+    float sum = 0;
+    for_each([&](float value, int, int) { sum = fmaf(value, value, sum); });
+    return lane_sum(sum);
+  }
+
+  LODE_DEVICE float largest() {
+    uint32_t bits = 0;
+    for_each([&](float value, int, int) { bits = greater(bits, bits_as<uint32_t>(fabsf(value))); });
+    return bits_as<float>(warp_max(bits));
+  }
+
   int size_;
-  float values_[PrepareHeads::kMaxHead / kLanes] = {};
+  LaneValues values_ = {};
 };
 
 enum class Role : uint8_t { kQuery, kKey, kValue, kIndexQuery, kIndexKey, kNone };
@@ -110,15 +163,33 @@ struct Task {
   }
 };
 
+LODE_DEVICE void store_cell(const AttentionLayer& layer, Head& head, bool is_value, uint8_t* page,
+                            int entry) {
+  const int bits = is_value ? layer.type.value_bits : layer.type.key_bits;
+  auto* units = reinterpret_cast<uint16_t*>(page + (is_value ? layer.layout.values : 0)) +
+                entry * (layer.shape.head_size * bits / 16);
+  const auto note = [&](int array, float value) {
+    if (lane() == 0) store(page + array + 4 * entry, value);
+  };
+  if (layer.type.has_codes()) {
+    const float scale = head.store_codes(units, bits);
+    if (is_value) return note(layer.layout.exponents, log2f(scale));
+    return note(layer.layout.key_scales, scale);
+  }
+  if (is_value) note(layer.layout.exponents, head.fit());
+  head.store_to(units);
+}
+
 }  // namespace
 
 LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
   const AttentionLayer& layer = args.layer;
-  const Task task(layer, block().x * warps() + warp());
+  const Task task(layer, args.first_head + block().x * warps() + warp());
   const Role role = task.role;
   const int index = block().y;
   const Row row = fresh(layer.rows + index);
-  const int cell = layer.cell(row.slot, row.position);
+  uint8_t* const page = layer.cells.at(layer.page(row.slot, row.position));
+  const int entry = task.head * kPageSize + row.position % kPageSize;
   const int block_size = layer.indexer.block_size;
   // A block's key stands at the place of its first position.
   const Ints4 place =
@@ -131,40 +202,43 @@ LODE_KERNEL(PrepareHeads, PrepareHeads::kWarps* kLanes, 1) {
                                                   : nullptr;
   Head weights(size);
   if (norm != nullptr) weights.add(norm);
+  if (role != Role::kValue) find_turns(args, place);
   await_inputs(args.stage);
   if (role == Role::kNone) return;
 
   const float* source = element(layer.projected, index, layer.stride, task.column);
   Head head(size);
   head.add(source);
-  if (role == Role::kValue) {
-    const float exponent = head.fit();
-    if (lane() == 0) layer.value_exponents[layer.entry(cell, task.head)] = exponent;
-    return head.store_to(layer.values + layer.entry(cell, task.head) * size);
-  }
-
   if (role == Role::kIndexKey) {
-    const int position = row.position;
-    const auto kept = [&](int at) {
-      return element(layer.raw_keys, row.slot * kHistory + at % kHistory, size);
+    const auto kept = [&](int back) {
+      return element(layer.raw_keys, row.slot * kHistory + (row.position - back) % kHistory, size);
     };
-    if (args.remembers) head.for_each([&](float value, int i, int) { kept(position)[i] = value; });
-    if ((position + 1) % block_size != 0) return;
+    const bool ends_block = ((row.position + 1) & (block_size - 1)) == 0;
+    Head raw = head;
 #pragma unroll 3
-    for (int back = 1; back < block_size; ++back) {
-      head.add(back <= row.before ? source - back * layer.stride : kept(position - back));
+    for (int back = 1; back < (ends_block ? block_size : 0); ++back) {
+      head.add(back <= row.before ? source - back * layer.stride : kept(back));
     }
-    head.scale(1 / static_cast<float>(block_size));
+    if (args.remembers) raw.for_each([&](float value, int i, int) { kept(0)[i] = value; });
+    if (!ends_block) return;
+    head.scale(share_of(block_size));
   }
   if (norm != nullptr) head.normalise(weights, args.epsilon);
-  head.turn(args, place);
+  if (role != Role::kValue) head.turn(layer.shape);
+  if (role == Role::kIndexKey) {
+    return head.store_to(layer.block_key(row.slot, row.position >> layer.block_bits));
+  }
+  if (role == Role::kIndexQuery) {
+    return head.store_to(
+        element(layer.index_queries, index * layer.indexer.heads + task.head, size));
+  }
 
-  head.store_to(role == Role::kQuery
-                    ? element(layer.queries, index * layer.shape.query_heads + task.head, size)
-                : role == Role::kKey ? layer.keys + layer.entry(cell, task.head) * size
-                : role == Role::kIndexQuery
-                    ? element(layer.index_queries, index * layer.indexer.heads + task.head, size)
-                    : element(layer.block_keys, cell / layer.indexer.block_size, size));
+  if (layer.type.has_codes()) head.mix();
+  if (role == Role::kQuery) {
+    return head.store_to(element(layer.queries, index * layer.shape.query_heads + task.head, size),
+                         /*is_query=*/true);
+  }
+  store_cell(layer, head, role == Role::kValue, page, entry);
 }
 
 }  // namespace lode::gpu

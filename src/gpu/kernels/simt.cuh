@@ -45,6 +45,7 @@ LODE_DEVICE T shuffle_xor(T value, int mask) {
 }
 LODE_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0U, value); }
 LODE_DEVICE int warp_sum(int value) { return __reduce_add_sync(~0U, value); }
+LODE_DEVICE bool any_lane(bool holds) { return __any_sync(~0U, holds) != 0; }
 
 LODE_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 LODE_DEVICE uint32_t atomic_add(uint32_t* sum, uint32_t value) { return atomicAdd(sum, value); }
@@ -83,6 +84,13 @@ LODE_DEVICE uint32_t pack_f16(float low, float high) {
 LODE_DEVICE uint32_t subtract_bf16(uint32_t from, uint32_t values) {
   uint32_t result;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(values), "r"(0xBF80BF80), "r"(from));
+  return result;
+}
+
+/// Of two words of binary16.
+LODE_DEVICE uint32_t subtract_f16(uint32_t from, uint32_t values) {
+  uint32_t result;
+  asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(from), "r"(values));
   return result;
 }
 

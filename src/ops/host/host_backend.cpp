@@ -154,9 +154,11 @@ std::span<const Selection> HostBackend::select_positions(const AttentionWeights&
   if (const IndexerWeights& indexer = weights.indexer; indexer.query) {
     const Rows queries = scratch_rows(indexer.query.rows);
     const Rows keys = scratch_rows(indexer.key.rows);
-    multiply(indexer.query, input_, queries);
     multiply(indexer.key, input_, keys);
-    indexer_.narrow(indexer, weights.index, pass_, queries, keys, selections_, pool_);
+    indexer_.store(indexer, weights.index, pass_, keys, pool_);
+    if (!weights.query) return {};
+    multiply(indexer.query, input_, queries);
+    indexer_.narrow(indexer, weights.index, pass_, queries, selections_, pool_);
   }
   return selections_;
 }

@@ -54,12 +54,9 @@ void Indexer::place(std::span<float> heads, Vector norm, const Place& where) con
   }
 }
 
-void Indexer::narrow(const IndexerWeights& weights, int layer, const Pass& pass, Rows queries,
-                     Rows keys, std::span<Selection> selections, ThreadPool& pool) {
-  const IndexerShape& shape = shape_.indexer;
-  const int size = shape.block_size;
-  const int budget = blocks_in(shape.budget, shape);
-
+void Indexer::store(const IndexerWeights& weights, int layer, const Pass& pass, Rows keys,
+                    ThreadPool& pool) {
+  const int size = shape_.indexer.block_size;
   pool.run(pass.size(), [&](int row, int) {
     const int end = pass.row(row).position + 1;
     if (end % size != 0) return;
@@ -72,7 +69,13 @@ void Indexer::narrow(const IndexerWeights& weights, int layer, const Pass& pass,
     place(key, weights.key_norm, pass.span_of(row).place(end - size));
   });
   open_block_.save(layer, pass, keys);
+}
 
+void Indexer::narrow(const IndexerWeights& weights, int layer, const Pass& pass, Rows queries,
+                     std::span<Selection> selections, ThreadPool& pool) {
+  const IndexerShape& shape = shape_.indexer;
+  const int size = shape.block_size;
+  const int budget = blocks_in(shape.budget, shape);
   pool.run(pass.size(), [&](int row, int) {
     const int position = pass.row(row).position;
     const int blocks = (position + 1) / size;

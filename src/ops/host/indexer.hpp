@@ -30,9 +30,11 @@ class Indexer {
   Indexer(const Shape& shape, const Capacity& capacity);
   static size_t bytes(const Shape& shape, const Capacity& capacity);
 
-  /// Stores the keys of the blocks that the pass completes, and narrows the selection of each row
-  /// that has more blocks than the budget. `queries` and `keys` are the projections of x.
-  void narrow(const IndexerWeights& weights, int layer, const Pass& pass, Rows queries, Rows keys,
+  /// Stores the keys of the blocks that the pass completes. `keys` are the projections of x.
+  void store(const IndexerWeights& weights, int layer, const Pass& pass, Rows keys,
+             ThreadPool& pool);
+  /// Narrows the selection of each row that has more blocks than the budget.
+  void narrow(const IndexerWeights& weights, int layer, const Pass& pass, Rows queries,
               std::span<Selection> selections, ThreadPool& pool);
 
   void add_to(StateMap& map) const;

@@ -83,6 +83,13 @@ uint32_t subtract_bf16(uint32_t from, uint32_t values) {
   return pack_bf16(half(0), half(16));
 }
 
+uint32_t subtract_f16(uint32_t from, uint32_t values) {
+  const auto half = [&](int shift) {
+    return f16_to_float(from >> shift) - f16_to_float(values >> shift);
+  };
+  return pack_f16(half(0), half(16));
+}
+
 uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

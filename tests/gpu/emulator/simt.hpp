@@ -37,6 +37,7 @@ T shuffle_xor(T value, int mask) {
 }
 uint32_t warp_max(uint32_t value);
 int warp_sum(int value);
+inline bool any_lane(bool holds) { return warp_max(holds ? 1 : 0) != 0; }
 
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t atomic_add(uint32_t* sum, uint32_t value) { return (*sum += value) - value; }
@@ -48,6 +49,7 @@ void sin_cos_pi(float x, float& sine, float& cosine);
 uint32_t pack_bf16(float low, float high);
 uint32_t pack_f16(float low, float high);
 uint32_t subtract_bf16(uint32_t from, uint32_t values);
+uint32_t subtract_f16(uint32_t from, uint32_t values);
 uint64_t nanoseconds();
 
 inline void allow_next_kernel() {}
