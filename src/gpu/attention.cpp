@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMostScores = size_t{16} << 20;
 
 /// In a prompt it is cheaper to share all keys than to gather a few, up to this many budgets.
-constexpr int kSharedBudgets = 4;
+constexpr int kSharedBudgets = 2;
 
 int score_stride(const IndexerShape& indexer, int positions) {
   return round_up(positions / std::max(indexer.block_size, 1) + 1, 8);
@@ -112,13 +112,14 @@ void prepare_heads(const Pass& pass, const AttentionLayer& layer, const Attentio
 }
 
 void choose_blocks(const Pass& pass, const AttentionLayer& layer, const Scratch& scratch) {
-  constexpr int kPromptTiles = 4;  // for each block, to be worth loading the queries
+  constexpr int kMostTiles =
+      4;  // for each block of a prompt: enough to be worth loading the queries
   const int stride = score_stride(layer.indexer, pass.positions);
   const int batch = static_cast<int>(scratch.score_count / stride);
   const int tiles = ceil_div(stride, ScoreBlocks::kBlocks);
-  const int blocks = pass.decodes()
-                         ? std::min(tiles, ceil_div(2 * pass.card.multiprocessors, pass.spans))
-                         : ceil_div(tiles, kPromptTiles);
+  const int teams = std::max(pass.spans, pass.rows / ScoreBlocks::kRows);
+  const int blocks = std::clamp(ceil_div(2 * pass.card.multiprocessors, teams),
+                                pass.decodes() ? 1 : ceil_div(tiles, kMostTiles), tiles);
   for (int first = 0; first < pass.rows; first += batch) {
     const int rows = std::min(batch, pass.rows - first);
     const int span_rows = std::min(rows, longest_span(pass));
@@ -150,23 +151,25 @@ void queue_for_head(const Pass& pass, const Arguments& args, std::string_view st
   offer.template operator()<Large, 256>();
 }
 
-void attend_narrow(const Pass& pass, const AttendNarrow& args, std::string_view stage) {
+/// A block for each 16 queries, `repeats` times.
+Extent narrow_grid(const Pass& pass, const Attend& args, int repeats = 1) {
   const bool by_span = args.spans != nullptr;
   const int tiles = ceil_div((by_span ? longest_span(pass) : 1) * args.layer.group(), kTileRows);
-  queue_for_head<AttendNarrow64, AttendNarrow128, AttendNarrow256>(
-      pass, args, stage,
-      {tiles * args.part_blocks, by_span ? pass.spans : pass.rows, args.layer.shape.kv_heads});
+  return {tiles * repeats, by_span ? pass.spans : pass.rows, args.layer.shape.kv_heads};
+}
+
+void attend_narrow(const Pass& pass, const Attend& args, std::string_view stage) {
+  queue_for_head<AttendNarrow64, AttendNarrow128, AttendNarrow256>(pass, AttendNarrow{args}, stage,
+                                                                   narrow_grid(pass, args));
 }
 
 void attend_in_parts(const Pass& pass, const AttentionLayer& layer, const AttentionParts& parts,
                      const Input& out) {
   const bool selects = layer.selects(pass.positions);
-  const int most_keys = selects ? layer.gather_from : pass.positions;
-  attend_narrow(pass,
-                {{{}, layer, selects ? nullptr : spans_of(pass), out},
-                 parts,
-                 AttentionParts::count(most_keys)},
-                "attention");
+  const Attend args = {{}, layer, selects ? nullptr : spans_of(pass), out};
+  const int count = AttentionParts::count(selects ? layer.gather_from : pass.positions);
+  queue_for_head<AttendParts64, AttendParts128, AttendParts256>(
+      pass, AttendParts{{args}, parts, count}, "attention", narrow_grid(pass, args, count));
   const int threads = layer.shape.head_size / 4 * MergeParts::kTeams;
   pass.queue.add(MergeParts{{}, layer, parts, out}, {"attention merge",
                                                      {layer.shape.query_heads, pass.rows},
@@ -202,10 +205,10 @@ void attend_prompt(const Pass& pass, const AttentionLayer& layer, const Input& o
     queue_for_head<AttendWide64, AttendWide128, AttendWide256>(
         pass, AttendWide{shared}, "attention", {blocks, pass.spans, kv_heads});
   } else {
-    attend_narrow(pass, {shared, {}, 1}, "attention");
+    attend_narrow(pass, shared, "attention");
   }
   if (layer.gathers(pass.positions - 1)) {
-    attend_narrow(pass, {{{}, layer, nullptr, out}, {}, 1}, "sparse attention");
+    attend_narrow(pass, {{}, layer, nullptr, out}, "sparse attention");
   }
 }
 

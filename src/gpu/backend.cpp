@@ -19,6 +19,17 @@ namespace {
 constexpr size_t kMostGraphs = 48;
 constexpr size_t kDriverBytes = size_t{192} << 20;
 
+/// Huge pages are pinned several times as fast as the driver's own memory.
+Allocation pinned_pages(Driver& driver, size_t bytes) {
+  struct Pinned {
+    Pages pages;
+    Allocation lease;
+  };
+  const auto memory = std::make_shared<Pinned>(Pages(bytes));
+  memory->lease = driver.pin(memory->pages.as<std::byte>());
+  return memory->lease ? Allocation(memory, memory->lease.get()) : driver.allocate_host(bytes);
+}
+
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Driver& driver, const Shape& shape, const Capacity& capacity)
@@ -35,7 +46,7 @@ class GpuBackend final : public Backend {
                  reinterpret_cast<Proposal*>(proposals_.get())} {
     const host::Rope rope(shape.attention);
     driver.upload(memory_.frequencies, rope.frequencies().data(), rope.frequencies().size_bytes());
-    if (memory_.kv.ram_bytes() > 0) far_cells_ = driver.allocate_host(memory_.kv.ram_bytes());
+    if (memory_.kv.ram_bytes() > 0) far_cells_ = pinned_pages(driver, memory_.kv.ram_bytes());
     memory_.kv.keep_far_cells_at(far_cells_.get());
   }
 

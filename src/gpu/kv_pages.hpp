@@ -1,7 +1,8 @@
 // Where the pages of the KV cache lie.
 #pragma once
 
-#include "gpu/kernels/attention.hpp"
+#include "gpu/kernels/pages.hpp"
+#include "ops/shape.hpp"
 
 namespace lode::gpu {
 

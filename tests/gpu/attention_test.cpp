@@ -15,8 +15,8 @@ std::vector<AttentionCase> short_cases() {
   return {{"dense", 6, 2, 64, 0, kKvFp16, 150, 140},
           {"dense_int8", 18, 1, 128, 0, kKvInt8, 20, 45},
           {"dense_q4", 16, 2, 64, 0, kKvQ4, 0, 50},
-          {"sparse", 24, 2, 64, 16, kKvFp16, 10, 70},
-          {"sparse_k8v4", 4, 1, 256, 72, kKvK8V4, 280, 16},
+          {"sparse", 24, 2, 64, 32, kKvFp16, 10, 70},
+          {"sparse_k8v4", 4, 1, 256, 144, kKvK8V4, 280, 16},
           {"decoded_as_selection_starts", 4, 2, 128, 32, kKvFp16, 0, 26}};
 }
 
@@ -27,7 +27,7 @@ std::vector<AttentionCase> long_cases() {
           {"long_dense_small", 9, 3, 64, 0, kKvInt8, 3000, 1200},
           {"long_dense_medium", 8, 2, 128, 0, kKvK8V4, 3000, 1200},
           {"long_masked", 24, 2, 256, 2048, kKvFp16, 1900, 400},
-          {"long_gathered", 24, 2, 256, 2048, kKvInt8, 7900, 400},
+          {"long_gathered", 24, 2, 256, 2048, kKvInt8, 3900, 400},
           {"long_sparse", 24, 2, 256, 2048, kKvFp16, 66000, 1500},
           {"longest_sparse", 24, 2, 256, 2048, kKvFp16, (1 << 18) - 416, 400}};
 }
@@ -72,7 +72,7 @@ INSTANTIATE_TEST_SUITE_P(Long, Attention,
 
 INSTANTIATE_TEST_SUITE_P(, FarPages,
                          on_both_targets(std::vector<AttentionCase>{
-                             {"masked", 4, 2, 64, 96, kKvInt8, 350, 50},
+                             {"masked", 4, 2, 64, 192, kKvInt8, 350, 50},
                              {"gathered", 4, 2, 64, 32, kKvFp16, 500, 20}}),
                          kCaseName);
 INSTANTIATE_TEST_SUITE_P(Long, FarPages,

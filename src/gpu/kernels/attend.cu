@@ -6,14 +6,10 @@ namespace {
 
 constexpr int kTileKeys = AttentionParts::kTileKeys;
 
-/// The results of some queries, in shared memory that the tiles no longer need.
-template <int Size>
-using Results = float[][Size + 8];
-
-/// A warp writes out `Count` of those, the first of which is query `first`.
+/// A warp writes out the results of `Count` queries, from `first` on.
 template <int Size, int Count>
 LODE_DEVICE void write_results(const Attend& args, const Run& run, int first,
-                               const float (*results)[Size + 8]) {
+                               const HeadResult<Size>* results) {
   constexpr int kTogether = PrepareHeads::kMaxHead / Size;
   constexpr int kRounds = Count / kTogether;
   const int own = lane() * kLaneValues / Size;
@@ -38,50 +34,58 @@ LODE_DEVICE Run own_run(const Attend& args) {
   return run;
 }
 
-LODE_DEVICE KeyList keys_up_to(const AttentionLayer& layer, const Run& run, int last_query) {
+LODE_DEVICE KeyList keys_up_to(const AttentionLayer& layer, const Run& run, int last_query,
+                               bool may_gather = true) {
   const Query last(layer, run, last_query);
-  return {layer, run.slot, last.row, last.position};
+  return {layer, run.slot, last.row, last.position, may_gather && layer.gathers(last.position)};
 }
 
 template <int Size>
 LODE_DEVICE void attend_wide(const AttendWide& args) {
   constexpr int kAtOnce = 4;
-  auto& tiles = shared_as<AttendWide::Shared<Size>>();
+  auto& shared = shared_as<AttendWide::Shared<Size>>();
+  auto& tiles = shared.tiles;
   const AttentionLayer& layer = args.layer;
   const Run run = own_run(args);
   // The last queries have the most keys, and go first.
   const int block_query = (blocks().x - 1 - block().x) * AttendWide::kQueries;
   if (block_query >= run.count * layer.group()) return sit_out(args.stage);
   const int first_query = block_query + warp() * kTileRows;
-  const KeyList list = keys_up_to(layer, run, block_query + AttendWide::kQueries - 1);
+  const KeyList list =
+      keys_up_to(layer, run, block_query + AttendWide::kQueries - 1, /*may_gather=*/false);
   Scorer<Size> scorer(layer, run, first_query);
   Softmax<Size> softmax;
-  KvLoader<Size, 1, kStepKeys> loader;
-  const auto copy = [&](auto& tile) {
-    loader.copy_keys(layer, tile, Reuse::kSome);
-    loader.copy_values(layer, tile, Reuse::kSome);
-  };
   await_inputs(args.stage);
-
-  loader.aim(layer, list, 0);
-  copy(tiles[0]);
   scorer.read_queries(layer);
+
+  with_type(layer, [&](KvType type) {
+    KvLoader<Size, 1, kStepKeys> loader(type, Reuse::kSome);
+    // It runs past the last step, since a branch would keep it from overlapping with the products.
+    const auto fetch = [&](int first) {
+      auto& tile = tiles[first / kStepKeys & 1];
+      loader.copy_keys(layer, tile);
+      loader.copy_values(tile);
+      loader.aim(layer, list, first + kStepKeys);
+    };
+    loader.aim(layer, list, 0);
+    fetch(0);
 #pragma unroll 1
-  for (int first = 0; first < list.size(); first += kStepKeys) {
-    const int turn = first / kStepKeys & 1;
-    loader.aim(layer, list, first + kStepKeys);
-    await_all_copies();
-    loader.settle_keys(layer, tiles[turn]);
-    loader.settle_values(layer, tiles[turn]);
-    sync_block();
-    if (first + kStepKeys < list.size()) copy(tiles[1 - turn]);
-    Floats4 scores[kStepKeys / 8];
-    scorer.score(layer, tiles[turn], 0, first, scores);
-    softmax.add(scores, tiles[turn], 0, 0);
-  }
+    for (int first = 0; first < list.size(); first += kStepKeys) {
+      auto& tile = tiles[first / kStepKeys & 1];
+      await_all_copies();
+      loader.settle_keys(tile);
+      loader.settle_values(tile);
+      sync_block();
+      fetch(first + kStepKeys);
+      Floats4 scores[kStepKeys / 8];
+      scorer.score(layer, tile, 0, first, scores);
+      softmax.add(scores, tile, 0, 0);
+    }
+  });
+  await_all_copies();
   sync_block();
 
-  auto* results = shared_as<Results<Size>>() + 8 * warp();
+  auto* results = shared.results + 8 * warp();
 #pragma unroll 1
   for (int i = 0; i < kTileRows; i += kAtOnce) {
     if (i % 8 == 0) {
@@ -94,45 +98,45 @@ LODE_DEVICE void attend_wide(const AttendWide& args) {
   }
 }
 
-/// A warp scores a quarter of each tile's keys, and then weighs all of the tile's values for a
-/// quarter of the head. The next keys arrive during the one, and the values during the other.
+/// The columns of the head that a warp of a narrow block has.
 template <int Size>
-LODE_DEVICE void attend_narrow(const AttendNarrow& args) {
+constexpr int kColumns = Size / AttendNarrow::kWarps;
+
+/// Goes through the tiles of keys at `start` and every `Stride` keys from there. A warp scores a
+/// quarter of each tile's keys, and then weighs all of its values for a quarter of the head. The
+/// next keys arrive during the one, and the values during the other.
+template <int Size, int Stride>
+LODE_DEVICE Softmax<kColumns<Size>> go_through(const Attend& args, const Run& run, int first_query,
+                                               const KeyList& list, int start, KvType type,
+                                               Reuse reuse) {
   constexpr int kWarpKeys = kTileKeys / AttendNarrow::kWarps;
-  constexpr int kColumns = Size / AttendNarrow::kWarps;
   auto& shared = shared_as<AttendNarrow::Shared<Size>>();
   const AttentionLayer& layer = args.layer;
-  const bool in_parts = args.parts.outputs != nullptr;
-  const Reuse reuse = in_parts ? Reuse::kNone : Reuse::kSome;
-  const Run run = own_run(args);
-  const int first_query = block().x / args.part_blocks * kTileRows;
-  const int part = block().x % args.part_blocks;
-  const int start = part * kTileKeys;
-  const int stride = (in_parts ? AttentionParts::kMost : 1) * kTileKeys;
-  if (first_query >= run.count * layer.group()) return sit_out(args.stage);
-  if (!in_parts && args.spans == nullptr && !layer.gathers(run.start)) return sit_out(args.stage);
-  const KeyList list = keys_up_to(layer, run, first_query + kTileRows - 1);
-  if (start >= list.size()) return;
   Scorer<Size> scorer(layer, run, first_query);
-  Softmax<kColumns> softmax;
-  KvLoader<Size, kWarpKeys / 4, kTileKeys> loader;
+  Softmax<kColumns<Size>> softmax;
+  KvLoader<Size, kWarpKeys / 4, kTileKeys> loader(type, reuse);
 
-  const bool is_settled = in_parts && !layer.gathers(run.start) && start + kTileKeys <= run.settled;
+  // A prompt's cells may have just been fetched.
+  const bool is_settled =
+      reuse == Reuse::kNone && !layer.gathers(run.start) && start + kTileKeys <= run.settled;
   if (!is_settled) await_inputs(args.stage);
   loader.aim(layer, list, start);
-  loader.copy_keys(layer, shared.tile, reuse);
+  if (!is_settled) scorer.read_queries(layer);
+  loader.copy_keys(layer, shared.tile);
   commit_copies();
-  loader.copy_values(layer, shared.tile, reuse);
+  loader.copy_values(shared.tile);
   commit_copies();
-  if (is_settled) await_inputs(args.stage);
-  scorer.read_queries(layer);
+  if (is_settled) {
+    await_inputs(args.stage);
+    scorer.read_queries(layer);
+  }
 
 #pragma unroll 1
-  for (int first = start;; first += stride) {
-    const bool more = first + stride < list.size();
-    if (more) loader.aim(layer, list, first + stride);
+  for (int first = start;; first += Stride) {
+    const bool more = first + Stride < list.size();
+    if (more) loader.aim(layer, list, first + Stride);
     await_copies<1>();
-    loader.settle_keys(layer, shared.tile);
+    loader.settle_keys(shared.tile);
     sync_warp();
     Floats4 own[kWarpKeys / 8];
     scorer.score(layer, shared.tile, warp() * kWarpKeys, first + warp() * kWarpKeys, own);
@@ -140,43 +144,76 @@ LODE_DEVICE void attend_narrow(const AttendNarrow& args) {
     for (int n = 0; n < kWarpKeys / 8; ++n)
       shared.scores[warp() * kWarpKeys / 8 + n][lane()] = own[n];
     sync_warp();
-    if (more) loader.copy_keys(layer, shared.tile, reuse);
+    if (more) loader.copy_keys(layer, shared.tile);
     commit_copies();
 
     await_copies<1>();
-    loader.settle_values(layer, shared.tile);
+    loader.settle_values(shared.tile);
     sync_block();
 #pragma unroll
     for (int key = 0; key < kTileKeys; key += kStepKeys) {
       Floats4 scores[kStepKeys / 8];
 #pragma unroll
       for (int n = 0; n < kStepKeys / 8; ++n) scores[n] = shared.scores[key / 8 + n][lane()];
-      softmax.add(scores, shared.tile, key, warp() * kColumns);
+      softmax.add(scores, shared.tile, key, warp() * kColumns<Size>);
     }
-    if (!more) break;
+    if (!more) return softmax;
     sync_block();
-    loader.copy_values(layer, shared.tile, reuse);
+    loader.copy_values(shared.tile);
     commit_copies();
   }
+}
 
-  auto* results = shared_as<Results<Size>>();  // where the keys were
+template <int Size>
+LODE_DEVICE void attend_narrow(const AttendNarrow& args) {
+  constexpr int kOwn = kTileRows / AttendNarrow::kWarps;
+  const AttentionLayer& layer = args.layer;
+  const Run run = own_run(args);
+  const int first_query = block().x * kTileRows;
+  if (first_query >= run.count * layer.group()) return sit_out(args.stage);
+  if (args.spans == nullptr && !layer.gathers(run.start)) return sit_out(args.stage);
+  const KeyList list = keys_up_to(layer, run, first_query + kTileRows - 1);
+  const auto softmax = with_type(layer, [&](KvType type) {
+    return go_through<Size, kTileKeys>(args, run, first_query, list, 0, type, Reuse::kSome);
+  });
+
+  auto* results = shared_as<AttendNarrow::Shared<Size>>().results;  // where the keys were
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    softmax.store_to(&results[tile_line() + 8 * r][warp() * kColumns<Size>], r,
+                     quick_reciprocal(softmax.totals(r)[1]));
+  }
+  sync_block();
+  write_results<Size, kOwn>(args, run, first_query + warp() * kOwn, results + warp() * kOwn);
+}
+
+template <int Size>
+LODE_DEVICE void attend_part(const AttendParts& args) {
+  const AttentionLayer& layer = args.layer;
+  const Run run = own_run(args);
+  const int first_query = block().x / args.part_blocks * kTileRows;
+  const int part = block().x % args.part_blocks;
+  if (first_query >= run.count * layer.group()) return;
+  const KeyList list = keys_up_to(layer, run, first_query + kTileRows - 1);
+  if (part * kTileKeys >= list.size()) return;
+  int entries[2];
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const Query query(layer, run, first_query + tile_line() + 8 * r);
+    entries[r] = query.exists ? query.number(layer) * AttentionParts::kMost + part : -1;
+  }
+  const auto softmax = with_type(layer, [&](KvType type) {
+    return go_through<Size, AttentionParts::kMost * kTileKeys>(
+        args, run, first_query, list, part * kTileKeys, type, Reuse::kNone);
+  });
+
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const Floats2 totals = softmax.totals(r);
-    const Query query(layer, run, first_query + tile_line() + 8 * r);
-    const int entry = query.number(layer) * AttentionParts::kMost + part;
-    if (!in_parts) {
-      softmax.store_to(&results[tile_line() + 8 * r][warp() * kColumns], r,
-                       quick_reciprocal(totals[1]));
-    } else if (query.exists) {
-      if (warp() == 0 && tile_quad() == 0) args.parts.sums[entry] = totals;
-      softmax.store_to(element(args.parts.outputs, entry, Size, warp() * kColumns), r, 1);
-    }
+    if (entries[r] < 0) continue;
+    if (warp() == 0 && tile_quad() == 0) args.parts.sums[entries[r]] = totals;
+    softmax.store_to(element(args.parts.outputs, entries[r], Size, warp() * kColumns<Size>), r, 1);
   }
-  if (in_parts) return;
-  constexpr int kOwn = kTileRows / AttendNarrow::kWarps;
-  sync_block();
-  write_results<Size, kOwn>(args, run, first_query + warp() * kOwn, results + warp() * kOwn);
 }
 
 }  // namespace
@@ -188,6 +225,10 @@ LODE_KERNEL(AttendWide256, AttendWide::kWarps* kLanes, 1) { attend_wide<256>(arg
 LODE_KERNEL(AttendNarrow64, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<64>(args); }
 LODE_KERNEL(AttendNarrow128, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<128>(args); }
 LODE_KERNEL(AttendNarrow256, AttendNarrow::kWarps* kLanes, 3) { attend_narrow<256>(args); }
+
+LODE_KERNEL(AttendParts64, AttendParts::kWarps* kLanes, 3) { attend_part<64>(args); }
+LODE_KERNEL(AttendParts128, AttendParts::kWarps* kLanes, 3) { attend_part<128>(args); }
+LODE_KERNEL(AttendParts256, AttendParts::kWarps* kLanes, 3) { attend_part<256>(args); }
 
 LODE_KERNEL(MergeParts, 512, 2) {
   constexpr int kOwn = AttentionParts::kMost / kLanes;

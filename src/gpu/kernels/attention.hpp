@@ -1,31 +1,10 @@
 // Attention and its indexer, between their projections (AttentionWeights, IndexerWeights).
 #pragma once
 
-#include "gpu/kernels/common.hpp"
+#include "gpu/kernels/pages.hpp"
 #include "ops/shape.hpp"
 
 namespace lode::gpu {
-
-/// Where something of each page lies. The pages from `split` on are in another place.
-struct PageMap {
-  int split;
-  uintptr_t bases[2];
-  int64_t strides[2];
-
-  LODE_SHARED uint8_t* at(int page) const {
-    return reinterpret_cast<uint8_t*>(page < split ? bases[0] + page * strides[0]
-                                                   : bases[1] + (page - split) * strides[1]);
-  }
-};
-
-/// A page's cells in one layer: four arrays, each with an entry for every KV head and position.
-/// They are the keys, and at these offsets:
-struct CellLayout {
-  int values;
-  int exponents;   // floats: a value head is stored divided by 2 to this
-  int key_scales;  // floats, for codes only
-  int bytes;
-};
 
 /// What the kernels of one attention layer share.
 struct AttentionLayer {
@@ -159,13 +138,25 @@ struct SelectBlocks : ScoreBlocks {
 /// Keys and values in shared memory, as binary16.
 template <int HeadSize, int Keys>
 struct KvTile {
-  using Heads = uint16_t[Keys][HeadSize + 8];
+  /// Chunk c of key k lies at c ^ (k % 8), which puts eight keys in eight sets of banks. Padding
+  /// would do that too, but copies that straddle lines of shared memory read their source twice.
+  struct Heads {
+    Words4 chunks[Keys][HeadSize / 8];
 
-  alignas(16) Heads keys;
-  alignas(16) Heads values;
+    /// Chunk `own + step`, where those two have no bit in common.
+    LODE_SHARED Words4* at(int key, int own, int step = 0) {
+      return chunks[key] + (step & ~7) + (own ^ (key & 7) ^ (step & 7));
+    }
+  };
+
+  Heads keys, values;
   // A score is `factor · dot + lift`. The lift is the value's exponent, which the shrink undoes.
   alignas(16) float factors[Keys], lifts[Keys], shrinks[Keys];
 };
+
+/// A query's result in shared memory.
+template <int HeadSize>
+using HeadResult = float[HeadSize + 8];
 
 /// The softmax goes through a row's keys so many at a time.
 inline constexpr int kStepKeys = 32;
@@ -185,7 +176,10 @@ struct AttendWide : Attend {
   static constexpr int kQueries = kWarps * kTileRows;
 
   template <int HeadSize>
-  using Shared = KvTile<HeadSize, kStepKeys>[2];
+  union Shared {
+    KvTile<HeadSize, kStepKeys> tiles[2];
+    HeadResult<HeadSize> results[kWarps * 8];
+  };
 };
 struct AttendWide64 : AttendWide {};
 struct AttendWide128 : AttendWide {};
@@ -204,23 +198,32 @@ struct AttentionParts {
   }
 };
 
-/// The warps of block (x, span, KV head) share 16 queries. Without parts, it gives the same bytes
-/// as AttendWide, and of single rows takes only those that gather.
+/// The warps of block (x, span, KV head) share 16 queries. It gives the same bytes as AttendWide,
+/// and of single rows takes only those that gather.
 struct AttendNarrow : Attend {
   static constexpr int kWarps = 4;
 
   template <int HeadSize>
   struct Shared {
-    KvTile<HeadSize, AttentionParts::kTileKeys> tile;
+    union {
+      KvTile<HeadSize, AttentionParts::kTileKeys> tile;
+      HeadResult<HeadSize> results[kTileRows];
+    };
     Floats4 scores[AttentionParts::kTileKeys / 8][kLanes];
   };
-
-  AttentionParts parts;  // null on the prompt path
-  int part_blocks;       // along x, for each 16 queries
 };
 struct AttendNarrow64 : AttendNarrow {};
 struct AttendNarrow128 : AttendNarrow {};
 struct AttendNarrow256 : AttendNarrow {};
+
+/// The same for decoding, where a block takes one part.
+struct AttendParts : AttendNarrow {
+  AttentionParts parts;
+  int part_blocks;  // along x, for each 16 queries
+};
+struct AttendParts64 : AttendParts {};
+struct AttendParts128 : AttendParts {};
+struct AttendParts256 : AttendParts {};
 
 /// Joins the parts. Block (h, row) has kTeams teams, which share the parts. A team has a thread for
 /// every four values of the head.

@@ -55,7 +55,7 @@ class Scorer {
 
   /// Scores 8 `Count` keys of a tile from `key` on, which are those from `first` on of the list.
   template <int Count, class Tile>
-  LODE_DEVICE void score(const AttentionLayer& layer, const Tile& tile, int key, int first,
+  LODE_DEVICE void score(const AttentionLayer& layer, Tile& tile, int key, int first,
                          Floats4 (&scores)[Count]) const {
     const uint32_t shown[2] = {shown_from(layer, 0, first), shown_from(layer, 1, first)};
     Floats4 dots[Count] = {};
@@ -64,7 +64,7 @@ class Scorer {
       Words4 keys[Count];
 #pragma unroll
       for (int n = 0; n < Count; ++n) {
-        keys[n] = load_tiles(&tile.keys[key + 8 * n + lane() % 8][32 * i + lane() / 8 * 8]);
+        keys[n] = load_tiles(tile.keys.at(key + 8 * n + lane() % 8, lane() / 8, 4 * i));
       }
 #pragma unroll
       for (int j = 0; j < 2 * Count; ++j) {
@@ -78,10 +78,13 @@ class Scorer {
       const auto factors = load<Floats2>(&tile.factors[key + 8 * n + 2 * tile_quad()]);
       const auto lifts = load<Floats2>(&tile.lifts[key + 8 * n + 2 * tile_quad()]);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const bool is_shown = (shown[i / 2] >> 2 * tile_quad() & 1U << (8 * n + i % 2)) != 0;
-        scores[n][i] = is_shown ? fmaf(dots[n][i], factors[i % 2], lifts[i % 2]) : kNothing;
-      }
+      for (int i = 0; i < 4; ++i) scores[n][i] = fmaf(dots[n][i], factors[i % 2], lifts[i % 2]);
+    }
+    if (!any_lane(~(shown[0] & shown[1]) << (32 - 8 * Count) != 0)) return;
+#pragma unroll
+    for (int i = 0; i < 4 * Count; ++i) {
+      const uint32_t own = shown[i / 2 % 2] >> 2 * tile_quad();
+      if ((own & 1U << (i / 4 * 8 + i % 2)) == 0) scores[i / 4][i % 4] = kNothing;
     }
   }
 
@@ -109,7 +112,7 @@ class Softmax {
 
   /// Takes in a step of a tile, from `key` on. A step that hides all its keys changes nothing.
   template <class Tile>
-  LODE_DEVICE void add(const Scores& scores, const Tile& tile, int key, int column) {
+  LODE_DEVICE void add(const Scores& scores, Tile& tile, int key, int column) {
     follow_peaks(scores);
     Words4 weights[kStepKeys / 16];
 #pragma unroll
@@ -128,7 +131,7 @@ class Softmax {
 #pragma unroll
       for (int n = 0; n < Columns / 8; n += 2) {
         const Words4 values = load_transposed(
-            &tile.values[key + 16 * i + lane() % 16][column + 8 * (n + lane() / 16)]);
+            tile.values.at(key + 16 * i + lane() % 16, column / 8 + lane() / 16, n));
         mma_f16(sums_[n], weights[i], values[0], values[1]);
         mma_f16(sums_[n + 1], weights[i], values[2], values[3]);
       }

@@ -31,6 +31,11 @@ template <class T>
 T shuffle(T value, int lane) {
   return bits_as<T>(emulator::exchange({bits_as<uint32_t>(value)})[lane % kLanes][0]);
 }
+inline uint64_t shuffle(uint64_t value, int lane) {
+  const auto& words = emulator::exchange(
+      {static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)})[lane % kLanes];
+  return uint64_t{words[1]} << 32 | words[0];
+}
 template <class T>
 T shuffle_xor(T value, int mask) {
   return shuffle(value, thread() ^ mask);
