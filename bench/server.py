@@ -8,12 +8,12 @@
     schema     A round under a JSON schema, beside the same text without one
     overtake   The first token of a 100-token request while a long prompt is read
     cached     The first token of that long conversation plus 64 tokens
-    disk       The same after a restart
     bench      `lode bench` on the prompt of `single`
+    disk       The same as `cached` after a restart, with the files out of the system's cache
 
-Without a CASE, all run. Each line is printed as soon as it is known. A case fails if the model
-leaves the stand-in's expected ids, or if it overruns its share of --seconds. The others still run,
-and the exit status is 1.
+Without a CASE, all run. Each line is printed as soon as it is known, with the goal for an H100 if
+it has one. A case fails if the model leaves the stand-in's expected ids, or if it overruns its
+share of --seconds. The others still run, and the exit status is 1.
 """
 
 import argparse
@@ -29,11 +29,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from http.client import HTTPConnection
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -80,13 +81,22 @@ class Answer:
         return 1e3 * (self.times[-1] - self.times[0]) / self.rounds
 
     @property
+    def settled(self) -> float:
+        """The end of the round that completes the settling tokens. Its pieces come together."""
+        index = min(SETTLING_TOKENS, len(self.times) // 2) - 1
+        for now, following in pairwise(self.times[index:]):
+            if 1e3 * (following - now) > self.round_ms / 4:
+                return now
+        return self.times[index]
+
+    @property
     def tokens_per_round(self) -> float:
         return float(self.timings["predicted_n"] - 1) / self.rounds
 
 
 def speed(answers: list[Answer]) -> float:
     """Tokens a second while all streams decode, once one has settled. NaN if they never did."""
-    settled = min(answer.times[min(SETTLING_TOKENS, len(answer.times) // 2)] for answer in answers)
+    settled = min(answer.settled for answer in answers)
     start = max(settled, *(answer.times[0] for answer in answers))
     end = min(answer.times[-1] for answer in answers)
     if end <= start:
@@ -98,6 +108,26 @@ def listed(values: list[float], digits: int = 0) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
+def goal(met: bool, wording: str) -> str:
+    return f" [{'meets' if met else 'MISSES'} {wording}]"
+
+
+def drop_from_page_cache(folder: Path) -> int:
+    """Returns the bytes in the folder's files."""
+    files = list(filter(Path.is_file, folder.rglob("*")))
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return sum(path.stat().st_size for path in files)
+
+
+def file_system(folder: Path) -> str:
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    kinds = {place: kind for _, place, kind, *_ in mounts if folder.resolve().is_relative_to(place)}
+    return kinds[max(kinds, key=len)]
+
+
 class Server:
     """One `lode serve` at a time, with all its files in `folder`."""
 
@@ -106,17 +136,17 @@ class Server:
         self.process: subprocess.Popen[bytes] | None = None
         self.options: tuple[str, ...] = ()
         self.address = ""
+        self.environment = {k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")}
+        self.environment |= dict.fromkeys(("XDG_CACHE_HOME", "XDG_STATE_HOME"), str(folder))
 
     def ensure(self, *options: str) -> None:
         if self.process and self.process.poll() is None and options == self.options:
             return
         self.kill()
         started = time.monotonic()
-        environment = {k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")}
-        environment |= dict.fromkeys(("XDG_CACHE_HOME", "XDG_STATE_HOME"), str(self.folder))
         with self.log.open("wb") as log:
             command = [*self.command, *options, "--port", "0"]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.environment)
         self.options = options
         while not (found := re.search(r"listening on http://(\S+)\n", "".join(self.lines()))):
             if self.process.poll() is not None:
@@ -124,7 +154,7 @@ class Server:
             time.sleep(0.02)
         self.address = found[1]
         plan = "".join(line.strip() for line in self.lines() if " of weights" in line)
-        print(f"{'':11}Started in {time.monotonic() - started:.1f} s. {plan}", flush=True)
+        report("", f"Started in {time.monotonic() - started:.1f} s. {plan}")
 
     def lines(self) -> list[str]:
         if not self.log.exists():
@@ -132,13 +162,12 @@ class Server:
         return self.log.read_text(errors="replace").splitlines(keepends=True)
 
     def stop(self) -> None:
-        """Lets it save its conversations, and then drops their files from the page cache."""
-        if self.process:
+        """Lets it save its conversations."""
+        if self.process and self.process.poll() is None:
+            started = time.monotonic()
             self.process.terminate()
             self.process.wait()
-        for path in filter(Path.is_file, self.folder.rglob("*")):
-            with path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            report("", f"Saved and stopped in {time.monotonic() - started:.1f} s")
 
     def kill(self) -> None:
         if self.process:
@@ -196,12 +225,13 @@ class Benchmark:
 
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args = args
-        context = max(args.long_tokens, args.prompt_tokens + args.n) + 2048
+        context = max(args.long_tokens, args.prompt_tokens + 2 * args.n) + 2048
         self.model = [str(args.folder), "--max-context", str(context), *shlex.split(args.options)]
         self.server = Server([args.lode, "serve", *self.model], folder)
         self.threads = ThreadPoolExecutor(MANY_STREAMS)
         self.chain = self.ids("chain")
         self.single_speed = 0.0
+        self.dropping: Future[int] | None = None
         self.conversation: Ids | None = None  # empty if it could not be read
 
     def ids(self, name: str) -> Ids:
@@ -226,7 +256,9 @@ class Benchmark:
     def single(self) -> Iterator[str]:
         self.server.ensure()
         prompt = self.stream_prompt(0)
-        answers = [self.decode(prompt) for _ in range(3)]
+        answers = [
+            self.server.complete(prompt, 2 * self.args.n, cache_prompt=False) for _ in range(3)
+        ]
         speeds = [speed([answer]) for answer in answers]
         self.single_speed = statistics.median(speeds)
         yield (
@@ -249,11 +281,13 @@ class Benchmark:
         for run in ("first", "second") if count >= SUBJECTS else ("first",):
             answers = list(self.threads.map(self.decode, prompts))
             seconds = max(a.times[-1] for a in answers) - min(a.sent for a in answers)
+            rate = speed(answers)
             yield (
-                f"{speed(answers):.1f} tokens/s in the {run} run, or "
+                f"{rate:.1f} tokens/s in the {run} run, or "
                 f"{count * self.args.n / seconds:.1f} with its prompts of {len(prompts[0])}; "
                 f"{statistics.mean(a.round_ms for a in answers):.2f} ms and "
                 f"{statistics.mean(a.tokens_per_round for a in answers):.2f} tokens a round"
+                + (goal(rate >= 1200, "1,200") if count == SUBJECTS else "")
             )
             for prompt, answer in zip(prompts, answers, strict=True):
                 self.check(prompt, answer)
@@ -271,7 +305,7 @@ class Benchmark:
             return (
                 f"{held_ms / free_ms - 1:+.1%} a round in {name}: {held_ms:.2f} ms and "
                 f"{answers[-1].tokens_per_round:.2f} tokens, against {free_ms:.2f} ms and "
-                f"{free[-1].tokens_per_round:.2f}"
+                f"{free[-1].tokens_per_round:.2f}" + goal(held_ms <= 1.1 * free_ms, "10%")
             )
 
         # Once the string is open the model follows its chain, and without a schema it does too.
@@ -304,7 +338,8 @@ class Benchmark:
 
         def ask_short(prompt: Ids, share: float) -> Answer:
             answer = self.server.complete(prompt, 1)
-            report("overtake", f"{answer.first_ms:.0f} ms, with {share:.0%} of the prompt read")
+            line = f"{answer.first_ms:.0f} ms, with {share:.0%} of the prompt read"
+            report("overtake", line + goal(answer.first_ms <= 500, "500 ms"))
             return answer
 
         long = self.read_long_prompt(on_progress)
@@ -325,7 +360,7 @@ class Benchmark:
             raise RuntimeError("the long prompt was not read")
         return self.conversation
 
-    def next_turn(self, as_text: bool) -> Iterator[str]:
+    def next_turn(self, as_text: bool, most_ms: int) -> Iterator[str]:
         history = self.long_conversation()
         prompt = history + self.passage(len(history), NEW_TOKENS)
         answer = self.server.complete(
@@ -336,7 +371,7 @@ class Benchmark:
         yield (
             f"{answer.first_ms:.0f} ms as {'text' if as_text else 'ids'}, of which the engine took "
             f"{timings['prompt_ms']:.0f}; {timings['cache_n']} tokens cached, "
-            f"{timings['prompt_n']} read"
+            f"{timings['prompt_n']} read" + goal(answer.first_ms <= most_ms, f"{most_ms} ms")
         )
         self.check(prompt, answer)
         if timings["prompt_n"] > NEW_TOKENS + 1:
@@ -344,22 +379,33 @@ class Benchmark:
 
     def cached(self) -> Iterator[str]:
         for as_text in (False, False, True, False):
-            yield from self.next_turn(as_text)
+            yield from self.next_turn(as_text, most_ms=100)
+
+    def stop_server(self) -> Future[int]:
+        """Its files go to the disk while the next case runs."""
+        self.server.stop()
+        conversations = self.server.folder / "lode" / "conversations"
+        self.dropping = self.dropping or self.threads.submit(drop_from_page_cache, conversations)
+        return self.dropping
 
     def disk(self) -> Iterator[str]:
-        self.long_conversation()
-        started = time.monotonic()
-        self.server.stop()
-        yield f"Saving and stopping took {time.monotonic() - started:.1f} s"
-        yield from self.next_turn(as_text=False)
+        if self.conversation is None:
+            self.dropping = None
+            self.long_conversation()
+        dropping = self.stop_server()
+        self.server.ensure()
+        yield f"{dropping.result() / 1e9:.1f} GB are saved on {file_system(self.server.folder)}"
+        yield from self.next_turn(as_text=False, most_ms=3000)
 
     def bench(self) -> Iterator[str]:
-        self.server.kill()
+        self.stop_server()
         prompt = self.server.folder / "prompt.txt"
         prompt.write_text(" ".join(map(str, self.stream_prompt(0))))
         command = [self.args.lode, "bench", *self.model, "--tokens", str(prompt), "--json"]
         with self.server.log.open("wb") as log:
-            output = subprocess.check_output([*command, "-n", str(self.args.n)], stderr=log)
+            output = subprocess.check_output(
+                [*command, "-n", str(2 * self.args.n)], stderr=log, env=self.server.environment
+            )
         result = json.loads(output)
         rate = result["decode_per_second"]
         yield (
@@ -367,19 +413,21 @@ class Benchmark:
             f"{result['tokens_per_round']:.2f} tokens a round"
         )
         if self.single_speed:
-            yield f"One stream over HTTP has {self.single_speed / rate:.1%} of that"
+            share = self.single_speed / rate
+            yield f"One stream over HTTP has {share:.1%} of that" + goal(share >= 0.97, "97%")
 
 
-# In the order that needs the fewest starts, each with the most that it may take of --seconds.
+# Those with a goal come first, in the order that needs the fewest starts. Each has the most that it
+# may take of --seconds, with room for a start.
 CASES: dict[str, tuple[Callable[[Benchmark], Iterator[str]], float]] = {
-    "single": (Benchmark.single, 0.3),
-    **{f"streams-{n}": (partial(Benchmark.streams, count=n), 0.25) for n in (8, 2, 4)},
+    "single": (Benchmark.single, 0.4),
+    "streams-8": (partial(Benchmark.streams, count=SUBJECTS), 0.25),
     "schema": (Benchmark.schema, 0.2),
-    "overtake": (Benchmark.overtake, 0.7),
-    "cached": (Benchmark.cached, 0.7),
-    "disk": (Benchmark.disk, 0.7),
-    "bench": (Benchmark.bench, 0.3),
-    f"streams-{MANY_STREAMS}": (partial(Benchmark.streams, count=MANY_STREAMS), 0.4),
+    "overtake": (Benchmark.overtake, 0.45),
+    "cached": (Benchmark.cached, 0.45),
+    "bench": (Benchmark.bench, 0.25),
+    "disk": (Benchmark.disk, 0.45),
+    **{f"streams-{n}": (partial(Benchmark.streams, count=n), 0.25) for n in (2, 4, MANY_STREAMS)},
 }
 
 
@@ -422,9 +470,9 @@ def parse_arguments() -> argparse.Namespace:
     add("folder", metavar="FOLDER", type=Path, help="the stand-in")
     add("cases", metavar="CASE", nargs="*", help=", ".join(CASES))
     add("--options", default="", help="model options for `lode serve` and `lode bench`")
-    add("--seconds", type=float, default=600, help="for all cases together (default: 600)")
+    add("--seconds", type=float, default=75, help="for all cases together (default: 75)")
     add("--cache-dir", type=Path, help="where to make a folder for the saved conversations")
-    add("-n", type=int, default=256, help="tokens that a stream generates (default: 256)")
+    add("-n", type=int, default=256, help="tokens of a stream; twice that alone (default: 256)")
     add("--prompt-tokens", type=int, default=1024, help="in a stream's prompt (at most 1024)")
     add("--long-tokens", type=int, default=100_000, help="in the long prompt (default: 100000)")
     args = parser.parse_intermixed_args()
