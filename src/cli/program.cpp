@@ -1,9 +1,12 @@
 #include "cli/program.hpp"
 
+#include <cstdio>
+#include <cstdlib>
 #include <new>
 
 #include "base/log.hpp"
 #include "cli/parser.hpp"
+#include "engine/errors.hpp"
 
 namespace lode::cli {
 
@@ -15,6 +18,10 @@ int run_program(std::vector<std::string> arguments) {
   } catch (const UsageError& error) {
     log_info("error: {}", error.what());
     return 2;
+  } catch (const LostDeviceError& error) {
+    log_info("error: {}", error.what());
+    std::fflush(nullptr);
+    std::_Exit(3);  // since the driver's own clean-up may wait for the device
   } catch (const std::bad_alloc&) {
     log_line("error: out of memory: close other programs, or lower --max-context");
     return 1;

@@ -35,8 +35,9 @@ struct StateCheckpoint {
   RecordList pages;
 
   // For the thread that writes.
-  int attempts = 0;     // that are left to write it; none until logits have shown the state sound
-  bool reused = false;  // since its files were last marked as used
+  int attempts = 0;      // that are left to write it; none until logits have shown the state sound
+  bool reused = false;   // since its files were last marked as used
+  bool awaited = false;  // so it goes first
 };
 
 }  // namespace lode

@@ -9,6 +9,7 @@
 #include "base/file.hpp"
 #include "base/log.hpp"
 #include "base/sha256.hpp"
+#include "base/thread_pool.hpp"
 #include "ops/batch.hpp"
 
 namespace lode {
@@ -48,6 +49,15 @@ std::vector<FoundFile> find_files(const fs::path& folder) {
   }
   std::ranges::sort(files, {}, &FoundFile::used);
   return files;
+}
+
+void write(const fs::path& path, std::span<const std::byte> head, std::span<const std::byte> tail) {
+  AtomicFile file(path);
+  file.append(head);
+  file.append(tail);
+  file.commit_lazily();
+  std::error_code gone;
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write, gone);
 }
 
 }  // namespace
@@ -119,10 +129,20 @@ StateCheckpoint CheckpointFiles::read_manifest(const fs::path& path) const {
   return checkpoint;
 }
 
-RecordFile CheckpointFiles::write_page(std::span<const std::byte> bytes) {
-  const std::string checksum = sha256(bytes);
-  write(page_path(checksum), bytes, {});
-  return {page_path(checksum), checksum};
+std::vector<RecordFile> CheckpointFiles::write_pages(
+    std::span<const std::span<const std::byte>> pages) {
+  uint64_t bytes = 0;
+  for (const auto page : pages) bytes += page.size();
+  make_room(bytes);
+
+  std::vector<RecordFile> files(pages.size());
+  const auto count = static_cast<int>(pages.size());
+  ThreadPool(count, ThreadPool::Spin{}).run(count, [&](int index, int /*thread*/) {
+    const std::string checksum = sha256(pages[index]);
+    files[index] = {page_path(checksum), checksum};
+    write(files[index].path, pages[index], {});
+  });
+  return files;
 }
 
 RecordFile CheckpointFiles::write_checkpoint(const StateCheckpoint& checkpoint,
@@ -137,19 +157,9 @@ RecordFile CheckpointFiles::write_checkpoint(const StateCheckpoint& checkpoint,
   for (const RecordFile& page : pages) manifest += page.checksum;
 
   const fs::path path = folder_ / (sha256(manifest) + ".checkpoint");
+  make_room(state.size() + manifest.size());
   write(path, state, std::as_bytes(std::span(manifest)));
   return {path, checksum};
-}
-
-void CheckpointFiles::write(const fs::path& path, std::span<const std::byte> head,
-                            std::span<const std::byte> tail) {
-  make_room(head.size() + tail.size());
-  AtomicFile file(path);
-  file.append(head);
-  file.append(tail);
-  file.commit();
-  std::error_code gone;
-  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write, gone);
 }
 
 /// Creates the folders too, since the user may empty the cache at any time.

@@ -15,7 +15,9 @@ namespace lode {
 ///                                    state and of each page
 ///
 /// Files appear whole and never change, and any may vanish at any time, so servers share a folder
-/// without locks. The limit covers all keys, and is kept by removing what was used longest ago.
+/// without locks. Writing does not wait for the disk: a file outlasts a kill, and one that a power
+/// cut has damaged fails its checksum. The limit covers all keys, and is kept by removing what was
+/// used longest ago.
 class CheckpointFiles {
  public:
   /// `key` describes all that the meaning of the bytes depends on.
@@ -25,7 +27,8 @@ class CheckpointFiles {
   /// The `most` last used, the oldest first. Removes those whose manifest is damaged.
   std::vector<StateCheckpoint> list(size_t most) const;
 
-  RecordFile write_page(std::span<const std::byte> bytes);
+  /// Writes them side by side.
+  std::vector<RecordFile> write_pages(std::span<const std::span<const std::byte>> pages);
   RecordFile write_checkpoint(const StateCheckpoint& checkpoint, std::span<const std::byte> state,
                               std::span<const RecordFile> pages);
 
@@ -39,8 +42,6 @@ class CheckpointFiles {
  private:
   StateCheckpoint read_manifest(const std::filesystem::path& path) const;
   std::filesystem::path page_path(const std::string& checksum) const;
-  void write(const std::filesystem::path& path, std::span<const std::byte> head,
-             std::span<const std::byte> tail);
   void make_room(uint64_t bytes);
 
   std::filesystem::path root_;

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/thread_pool.hpp"
+#include "engine/errors.hpp"
 
 namespace lode {
 namespace {
@@ -14,11 +15,12 @@ constexpr size_t kMostCheckpoints = 512;
 /// Checkpoints that a conversation keeps beside its anchors: enough to edit its last message.
 constexpr int kRecentCheckpoints = 4;
 /// Records that are read and checked at once.
-constexpr size_t kReaders = 8;
+constexpr int kReaders = 16;
 /// The second is for a checkpoint whose pages were removed from the disk meanwhile.
 constexpr int kWriteAttempts = 2;
-/// That memory is kept ready for: an agent's turn, and a side request.
-constexpr int kLeastRequests = 2;
+/// That a card finds memory ready for: the states of an agent's turn and of a side request.
+constexpr int kSpareStates = 5;
+constexpr int kSparePages = 16;
 
 std::string key_of(const Model& model, const StateMap& map) {
   return fmt::format("{}{}\n{}\n{}", model.identity(), map.format, map.slots.layout(),
@@ -44,8 +46,7 @@ ConversationCache::ConversationCache(Runner& runner, Device& device, CacheSetup 
         format_bytes(bytes_with(1)), format_bytes(setup_.ram_bytes));
   }
   key_ = key_of(runner.model(), map);
-  while (prepare(/*requests=*/0)) {
-  }
+  if (device.offloads()) buffers_.keep({{state_bytes_, kSpareStates}, {page_bytes_, kSparePages}});
   if (setup_.folder.empty() || setup_.disk_bytes == 0) return;
 
   try {
@@ -125,19 +126,22 @@ ConversationCache::Checkpoints ConversationCache::along(std::span<const Token> t
   return found;
 }
 
-ConversationCache::Checkpoints ConversationCache::last_used() const {
+ConversationCache::Checkpoints ConversationCache::last_used(int label) const {
   const Lock lock(mutex_);
-  return checkpoints_.empty() ? Checkpoints() : along(checkpoints_.back()->tokens);
+  if (const auto found = labelled_.find(label); found != labelled_.end())
+    return along(found->second);
+  // Labels are not saved, so after a restart all conversations have the default.
+  return label != 0 || checkpoints_.empty() ? Checkpoints() : along(checkpoints_.back()->tokens);
 }
 
-void ConversationCache::add(std::span<const Token> tokens, bool anchor, RecordList pages,
-                            const Save& save_state) {
-  const auto checkpoint = std::make_shared<StateCheckpoint>();
+std::shared_ptr<StateCheckpoint> ConversationCache::add(std::span<const Token> tokens, bool anchor,
+                                                        RecordList pages, const Save& save_state) {
+  auto checkpoint = std::make_shared<StateCheckpoint>();
   checkpoint->tokens.assign(tokens.begin(), tokens.end());
   checkpoint->anchor = anchor;
   checkpoint->state = std::make_shared<Record>();
   checkpoint->pages = std::move(pages);
-  if (!fill(*checkpoint->state, state_bytes_, save_state)) return;
+  if (!fill(*checkpoint->state, state_bytes_, save_state)) return nullptr;
 
   const Lock lock(mutex_);
   for (const auto& twin : along(tokens)) {
@@ -147,15 +151,22 @@ void ConversationCache::add(std::span<const Token> tokens, bool anchor, RecordLi
   }
   if (checkpoints_.size() == kMostCheckpoints) erase(std::shared_ptr(checkpoints_.front()));
   checkpoints_.push_back(checkpoint);
+  return checkpoint;
 }
 
-void ConversationCache::confirm(std::span<const Token> tokens) {
+void ConversationCache::confirm(std::span<const Token> tokens, int resumed_at, int label) {
   const Lock lock(mutex_);
+  labelled_[label].assign_range(tokens);
   auto newer = checkpoints_.end();
-  int room = rewinds_ ? 2 : kRecentCheckpoints;  // the one before the last is on disk already
+  int room = rewinds_ ? 2 : kRecentCheckpoints;
+  bool has_fallback = !files_;  // which a kill would leave of the turns before
   Checkpoints replaced;
   for (const auto& checkpoint : along(tokens)) {
-    if (!checkpoint->anchor && room-- <= 0) {
+    const int length = static_cast<int>(checkpoint->tokens.size());
+    const bool saved = length <= resumed_at && checkpoint->state->file;
+    const bool needed = !has_fallback && (saved || length == resumed_at);
+    has_fallback |= saved;
+    if (!checkpoint->anchor && room-- <= 0 && !needed) {
       replaced.push_back(checkpoint);
       continue;
     }
@@ -237,53 +248,49 @@ bool ConversationCache::release_memory(Lock& lock) {
   return oldest != nullptr;
 }
 
-void ConversationCache::read_state(const StateCheckpoint& checkpoint, const Load& load) {
-  read({&checkpoint.state, 1}, state_bytes_, load);
-}
-
-void ConversationCache::read_pages(std::span<const std::shared_ptr<Record>> pages,
-                                   const Load& load) {
-  read(pages, page_bytes_, load);
-}
-
-void ConversationCache::read(std::span<const std::shared_ptr<Record>> records, size_t bytes,
-                             const Load& load) {
-  std::vector<Record> copies;
-  size_t on_disk = 0;
-  for (const Lock lock(mutex_); const auto& record : records) {
-    if (!record->memory && !record->file) fail("a part of it is no longer held");
-    copies.push_back(*record);
-    on_disk += record->memory ? 0 : 1;
-  }
-
-  const size_t group = std::clamp<size_t>(on_disk, 1, kReaders);
-  ThreadPool readers(static_cast<int>(group));
-  const Pages staging(on_disk > 0 ? group * bytes : 0);
-  const auto staged = [&](size_t index) { return staging.data() + index % group * bytes; };
-  for (size_t first = 0; first < records.size(); first += group) {
-    const size_t end = std::min(first + group, records.size());
-    readers.run(static_cast<int>(end - first), [&](int task, int) {
-      const size_t index = first + task;
-      if (copies[index].memory) return;
-      try {
-        CheckpointFiles::read(*copies[index].file, {staged(index), bytes});
-      } catch (const Error&) {
-        const Lock lock(mutex_);
-        records[index]->file.reset();
-        throw;
-      }
-    });
-    for (size_t index = first; index < end; ++index) {
-      const void* memory = copies[index].memory.get();
-      load(index, memory != nullptr ? static_cast<const std::byte*>(memory) : staged(index));
+/// The state is the longest task, so it starts first.
+void ConversationCache::read(const std::shared_ptr<Record>& state,
+                             std::span<const std::shared_ptr<Record>> pages, const Load& load) {
+  struct Task {
+    Record* record;
+    Record copies;
+    size_t index, bytes;
+  };
+  std::vector<Task> tasks;
+  {
+    const Lock lock(mutex_);
+    if (state) tasks.push_back({state.get(), *state, pages.size(), state_bytes_});
+    for (size_t index = 0; const auto& page : pages) {
+      tasks.push_back({page.get(), *page, index++, page_bytes_});
     }
   }
-}
+  int on_disk = 0;
+  for (const Task& task : tasks) {
+    if (!task.copies.memory && !task.copies.file)
+      fail<LostRecordError>("a part of it is no longer held");
+    on_disk += task.copies.memory ? 0 : 1;
+  }
 
-/// Two checkpoints for each request, and one for a system prompt.
-bool ConversationCache::prepare(int requests) {
-  const Lock lock(mutex_);
-  return buffers_.stock(state_bytes_, 2 * std::max(requests, kLeastRequests) + 1);
+  ThreadPool readers(std::clamp(on_disk, 1, kReaders), ThreadPool::Spin{});
+  std::vector<Pages> staging(readers.size());
+  std::mutex loading;
+  readers.run(static_cast<int>(tasks.size()), [&](int number, int thread) {
+    const auto& [record, copies, index, bytes] = tasks[number];
+    const auto* from = static_cast<const std::byte*>(copies.memory.get());
+    if (!copies.memory) {
+      if (staging[thread].size() < bytes) staging[thread] = Pages(bytes);
+      from = staging[thread].data();
+      try {
+        CheckpointFiles::read(*copies.file, {staging[thread].data(), bytes});
+      } catch (const Error& error) {
+        const Lock lock(mutex_);
+        record->file.reset();
+        throw LostRecordError(error.what());
+      }
+    }
+    const std::scoped_lock lock(loading);
+    load(index, from);
+  });
 }
 
 }  // namespace lode

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -51,17 +52,22 @@ class ConversationCache {
   bool can_hold(size_t pages) const;
 
   CacheMatch find(std::span<const Token> prompt) const;
-  /// Unlike the rest, this may be called from any thread at any time.
+
+  // Unlike the rest, these two may be called from any thread at any time.
   CacheUsage usage() const;
+  /// Returns when the checkpoint is on disk, or when writing can do no more for it.
+  void await_disk(const std::weak_ptr<StateCheckpoint>& wanted, const std::stop_token& cancel);
 
-  /// The checkpoints of the conversation that was used last, the longest first.
-  Checkpoints last_used() const;
+  /// The checkpoints of the last conversation with this Request::label, the longest first.
+  Checkpoints last_used(int label) const;
 
-  /// Adds a checkpoint whose pages may still be on the device, if there is room for its state.
-  void add(std::span<const Token> tokens, bool anchor, RecordList pages, const Save& save_state);
-  /// Logits were sound after these tokens. The checkpoints along them may now be written, and those
-  /// that later ones have replaced are dropped.
-  void confirm(std::span<const Token> tokens);
+  /// Adds a checkpoint whose pages may still be on the device. Null if its state has no room.
+  std::shared_ptr<StateCheckpoint> add(std::span<const Token> tokens, bool anchor, RecordList pages,
+                                       const Save& save_state);
+  /// Logits were sound after these tokens, of which a request read those from `resumed_at` on. The
+  /// checkpoints along them may now be written, and those that later ones have replaced are
+  /// dropped.
+  void confirm(std::span<const Token> tokens, int resumed_at, int label);
   void discard(const std::shared_ptr<StateCheckpoint>& checkpoint);
   /// Discards the checkpoints along these tokens, from a position on.
   void discard_along(std::span<const Token> tokens, int from);
@@ -69,13 +75,10 @@ class ConversationCache {
   bool has_copy(const Record& record) const;
   /// Gives a page a copy in RAM. False if no room could be made.
   bool copy_page(Record& page, const Save& save);
-  /// Hands over a checkpoint's state, or some pages in order. Throws if one is lost or damaged.
-  void read_state(const StateCheckpoint& checkpoint, const Load& load);
-  void read_pages(std::span<const std::shared_ptr<Record>> pages, const Load& load);
-
-  /// Prepares memory for one of the checkpoints of so many requests at once, which on a GPU is
-  /// slow. False if there was nothing to do.
-  bool prepare(int requests);
+  /// Hands over a state, if it is not null, and some pages: one at a time, but in any order and on
+  /// any thread. The state's index is that after the pages. Throws if one is lost or damaged.
+  void read(const std::shared_ptr<Record>& state, std::span<const std::shared_ptr<Record>> pages,
+            const Load& load);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -85,13 +88,13 @@ class ConversationCache {
   void erase(const std::shared_ptr<StateCheckpoint>& checkpoint);
   bool fill(Record& record, size_t bytes, const Save& save);
   bool release_memory(Lock& lock);
-  void read(std::span<const std::shared_ptr<Record>> records, size_t bytes, const Load& load);
 
   // In conversation_writer.cpp.
   void wake_writer();
   void write_behind(const std::stop_token& stop);
   bool write_next(Lock& lock);
   bool advance(const std::shared_ptr<StateCheckpoint>& checkpoint, Lock& lock);
+  bool write_pages(const StateCheckpoint& checkpoint, Lock& lock);
   bool mark_pages_used(const StateCheckpoint& checkpoint, Lock& lock);
 
   const CacheSetup setup_;
@@ -104,7 +107,8 @@ class ConversationCache {
   mutable std::mutex mutex_;  // guards the rest
   std::condition_variable_any changed_;
   BufferPool buffers_;
-  Checkpoints checkpoints_;  // the one used longest ago comes first
+  Checkpoints checkpoints_;                     // the one used longest ago comes first
+  std::map<int, std::vector<Token>> labelled_;  // the last conversation with each label
   std::vector<std::filesystem::path> unwanted_files_;
   bool writing_ = false;  // the writer has work, or has yet to look for some
   bool warned_ = false;   // that writing fails

@@ -132,21 +132,26 @@ uint64_t write(ConversationCache& cache, std::span<const std::shared_ptr<StateCh
   write_item(&head, sizeof head);
   write_item(last.tokens.data(), sizeof(Token) * last.tokens.size());
   for (const auto& checkpoint : saved) {
-    cache.read_state(*checkpoint,
-                     [&](size_t, const std::byte* from) { write_item(from, cache.state_bytes()); });
+    cache.read(checkpoint->state, {},
+               [&](size_t, const std::byte* from) { write_item(from, cache.state_bytes()); });
   }
-  cache.read_pages(pages,
-                   [&](size_t, const std::byte* from) { write_item(from, cache.page_bytes()); });
+  for (const auto& page : pages) {
+    cache.read(nullptr, {&page, 1},
+               [&](size_t, const std::byte* from) { write_item(from, cache.page_bytes()); });
+  }
   file.commit();
   return file.size();
 }
 
 }  // namespace
 
-ConversationFile save_conversation(ConversationCache& cache, const fs::path& path) {
+ConversationFile save_conversation(ConversationCache& cache, const fs::path& path, int label) {
   if (fs::exists(path)) const Reader same_kind(path);
-  auto saved = cache.last_used();
-  if (saved.empty()) reject("there is no conversation to save: send a request first");
+  auto saved = cache.last_used(label);
+  if (saved.empty()) {
+    reject("slot {0} has no conversation to save: send a request with \"id_slot\": {0} first",
+           label);
+  }
   saved.resize(std::min<size_t>(saved.size(), 2));
 
   uint64_t bytes = 0;
@@ -154,7 +159,8 @@ ConversationFile save_conversation(ConversationCache& cache, const fs::path& pat
   return {static_cast<int>(saved.front()->tokens.size()), bytes};
 }
 
-ConversationFile restore_conversation(ConversationCache& cache, const fs::path& path, int context) {
+ConversationFile restore_conversation(ConversationCache& cache, const fs::path& path, int label,
+                                      int context) {
   Reader reader(path);
   const auto [head, tokens] = read_front(reader, cache, context);
   const auto expect_room = [&](bool room) {
@@ -178,10 +184,11 @@ ConversationFile restore_conversation(ConversationCache& cache, const fs::path& 
     cache.add(std::span(tokens).first(head.earlier_tokens), false, std::move(earlier),
               next(cache.state_bytes()));
   }
-  cache.confirm(tokens);  // which lets pages make room for each other by going to disk
+  // This lets pages make room for each other by going to disk.
+  cache.confirm(tokens, /*resumed_at=*/0, label);
   for (const auto& page : pages) expect_room(cache.copy_page(*page, next(cache.page_bytes())));
 
-  const auto restored = cache.last_used();
+  const auto restored = cache.last_used(label);
   expect_room(!restored.empty() && restored.front()->tokens == tokens);
   return {head.tokens, reader.size()};
 }

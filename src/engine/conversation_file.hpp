@@ -15,12 +15,13 @@ struct ConversationFile {
 
 // No scheduler may be using the cache during either of these.
 
-/// Writes the conversation that was used last. It replaces no other kind of file.
-ConversationFile save_conversation(ConversationCache& cache, const std::filesystem::path& path);
+/// Writes the last conversation with this Request::label. It replaces no other kind of file.
+ConversationFile save_conversation(ConversationCache& cache, const std::filesystem::path& path,
+                                   int label);
 
-/// Makes it the conversation that was used last. The cache is left alone unless the whole file is
+/// Makes it the last conversation with this label. The cache is left alone unless the whole file is
 /// sound, is this model's and fits `context`.
 ConversationFile restore_conversation(ConversationCache& cache, const std::filesystem::path& path,
-                                      int context);
+                                      int label, int context);
 
 }  // namespace lode

@@ -47,14 +47,15 @@ Sampling file_sampling(const Metadata& metadata) {
 }  // namespace
 
 struct Engine::Parts {
-  Parts(const std::filesystem::path& file, const EngineOptions& options)
+  Parts(const std::filesystem::path& file, const EngineOptions& options,
+        std::unique_ptr<Device> given)
       : model(open_model(file, options)),
         name(model.name()),
         tokenizer(model.file()),
         chat_template(model.file(), tokenizer),
         stop_tokens(tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()),
         sampling(file_sampling(model.file().metadata())),
-        device(open_device(options.device, options.threads)),
+        device(given ? std::move(given) : open_device(options.device, options.threads)),
         images(model, options.max_image_tokens),
         residence(model, *device, options,
                   tokenizer.find_added("<|im_start|>").value_or(kNoToken)) {}
@@ -73,15 +74,29 @@ struct Engine::Parts {
 };
 
 Engine::Engine(const std::filesystem::path& file, const EngineOptions& options)
-    : parts_(std::make_unique<Parts>(file, options)) {}
+    : Engine(file, options, nullptr) {}
 
-Engine::~Engine() = default;
+Engine::Engine(const std::filesystem::path& file, const EngineOptions& options,
+               std::unique_ptr<Device> device)
+    : parts_(std::make_unique<Parts>(file, options, std::move(device))) {}
+
+/// A thread that is stuck in a call to the device cannot be joined, and keeps what it uses.
+Engine::~Engine() {
+  if (health().hung()) std::ignore = parts_.release();
+}
 
 void Engine::load() { parts_->residence.use(); }
 
 bool Engine::unload(std::chrono::duration<double> patience, const std::stop_token& cancel) {
   return parts_->residence.unload(patience, cancel);
 }
+
+bool Engine::reserve(size_t bytes, std::chrono::duration<double> patience,
+                     const std::stop_token& cancel) {
+  return parts_->residence.reserve(bytes, patience, cancel);
+}
+
+const DeviceHealth& Engine::health() const { return parts_->residence.health(); }
 
 bool Engine::loaded() const { return parts_->residence.loaded(); }
 
@@ -98,26 +113,26 @@ Completion Engine::generate(const Request& request, const Listener& listener) {
   return parts_->residence.use()->generate(request, listener);
 }
 
-ConversationFile Engine::save_conversation(const std::filesystem::path& path) {
+ConversationFile Engine::save_conversation(const std::filesystem::path& path, int label) {
   ConversationFile file;
   parts_->residence.lend_cache(
-      [&](ConversationCache& cache) { file = lode::save_conversation(cache, path); });
+      [&](ConversationCache& cache) { file = lode::save_conversation(cache, path, label); });
   return file;
 }
 
-ConversationFile Engine::restore_conversation(const std::filesystem::path& path) {
+ConversationFile Engine::restore_conversation(const std::filesystem::path& path, int label) {
   ConversationFile file;
   parts_->residence.lend_cache([&](ConversationCache& cache) {
-    file = lode::restore_conversation(cache, path, context_size());
+    file = lode::restore_conversation(cache, path, label, context_size());
   });
   return file;
 }
 
 const std::string& Engine::model_name() const { return parts_->name; }
 
-int Engine::context_size() const { return parts_->residence.demand().context; }
+int Engine::context_size() const { return parts_->residence.context(); }
 
-int Engine::parallel() const { return parts_->residence.demand().slots; }
+int Engine::parallel() const { return parts_->residence.slots(); }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 

@@ -13,6 +13,7 @@ namespace lode {
 
 class ChatTemplate;
 class Device;
+class DeviceHealth;
 class ImageReader;
 class Model;
 class Tokenizer;
@@ -26,6 +27,9 @@ class Engine {
   /// Checks the model in `file` (any shard of a split one) and plans its memory. No weight is read
   /// yet, so that a bad request can be refused at once.
   Engine(const std::filesystem::path& file, const EngineOptions& options);
+  /// On `device`, whatever the options name.
+  Engine(const std::filesystem::path& file, const EngineOptions& options,
+         std::unique_ptr<Device> device);
   ~Engine();
 
   /// Loads the weights, showing progress on standard error. Otherwise the first request does.
@@ -33,7 +37,13 @@ class Engine {
   /// Frees the device's memory, and keeps the conversations in the cache. False, and does nothing,
   /// if a request is still in progress after `patience`, or when `cancel` comes.
   bool unload(std::chrono::duration<double> patience = {}, const std::stop_token& cancel = {});
+  /// Leaves so many bytes of a card free from now on, with fewer experts on it if need be; 0 gives
+  /// them back. New requests wait meanwhile. A model that cannot make do is only unloaded, and so
+  /// is one on the CPU. False, and does nothing, as `unload` is.
+  bool reserve(size_t bytes, std::chrono::duration<double> patience = {},
+               const std::stop_token& cancel = {});
   bool loaded() const;
+  const DeviceHealth& health() const;
   Usage usage() const;
   /// Empty while the model is unloaded.
   ExpertMap expert_map() const;
@@ -45,8 +55,8 @@ class Engine {
   Completion generate(const Request& request, const Listener& listener = {});
 
   // See conversation_file.hpp. These throw a BusyError while a request is in progress.
-  ConversationFile save_conversation(const std::filesystem::path& path);
-  ConversationFile restore_conversation(const std::filesystem::path& path);
+  ConversationFile save_conversation(const std::filesystem::path& path, int label = 0);
+  ConversationFile restore_conversation(const std::filesystem::path& path, int label = 0);
 
   /// The model's own name for itself, or else its file's.
   const std::string& model_name() const;

@@ -1,4 +1,4 @@
-// Failures of the engine that may pass by themselves.
+// Failures of the engine that are no request's fault.
 #pragma once
 
 #include "base/error.hpp"
@@ -11,10 +11,22 @@ class BusyError : public Error {
   using Error::Error;
 };
 
-/// The model cannot be loaded, as when another program has taken its memory: HTTP 503.
-class LoadError : public Error {
+/// A part of a checkpoint is missing or damaged.
+class LostRecordError : public Error {
  public:
   using Error::Error;
+};
+
+/// The model cannot be loaded, or its device failed in a pass. A later try may succeed: HTTP 503.
+class UnavailableError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The device is of no more use to this process, which ends with status 3.
+class LostDeviceError : public UnavailableError {
+ public:
+  using UnavailableError::UnavailableError;
 };
 
 }  // namespace lode

@@ -22,10 +22,11 @@ void Job::publish(const PromptProgress& progress) {
   changed_.notify_one();
 }
 
-void Job::finish(Finish finish, Timings timings) {
+void Job::finish(Finish finish, Timings timings, std::weak_ptr<StateCheckpoint> source) {
   const std::scoped_lock lock(mutex_);
   outcome_.finish = finish;
   outcome_.timings = std::move(timings);
+  source_ = std::move(source);
   news_.ended = true;
   changed_.notify_one();
 }
@@ -37,10 +38,12 @@ void Job::fail(std::exception_ptr error) {
   changed_.notify_one();
 }
 
-Job::News Job::wait() {
+Job::News Job::wait(const std::function<void()>& on_silence) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock,
-                [&] { return news_.ended || !news_.progress.empty() || !news_.tokens.empty(); });
+  const auto has_news = [&] {
+    return news_.ended || !news_.progress.empty() || !news_.tokens.empty();
+  };
+  while (!changed_.wait_for(lock, kTick, has_news)) on_silence();
   return std::exchange(news_, {});
 }
 
@@ -57,11 +60,11 @@ void Job::deliver(const News& news, const Listener& listener, std::vector<Token>
   }
 }
 
-Completion Job::follow(const Listener& listener) {
+Completion Job::follow(const Listener& listener, const std::function<void()>& on_silence) {
   std::vector<Token> delivered;
   try {
     for (bool ended = false; !ended;) {
-      const News news = wait();
+      const News news = wait(on_silence);
       deliver(news, listener, delivered);
       ended = news.ended;
     }

@@ -4,12 +4,15 @@
 #include <atomic>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <span>
 
 #include "engine/request.hpp"
 
 namespace lode {
+
+struct StateCheckpoint;
 
 class Job {
  public:
@@ -22,11 +25,16 @@ class Job {
   /// `odds` is empty, or has an entry for each token.
   void publish(std::span<const Token> tokens, std::span<const Odds> odds);
   void publish(const PromptProgress& progress);
-  void finish(Finish finish, Timings timings);
+  /// `source` is the checkpoint that should be on disk before the caller goes on.
+  void finish(Finish finish, Timings timings, std::weak_ptr<StateCheckpoint> source = {});
   void fail(std::exception_ptr error);
 
-  /// For the caller: tells the listener of all that is published, until the job ends.
-  Completion follow(const Listener& listener);
+  // For the caller.
+  static constexpr std::chrono::milliseconds kTick{250};
+  /// Tells the listener of all that is published, until the job ends. Calls `on_silence`, which may
+  /// throw, after each kTick without news.
+  Completion follow(const Listener& listener, const std::function<void()>& on_silence);
+  const std::weak_ptr<StateCheckpoint>& source() const { return source_; }
 
  private:
   /// What the caller has yet to see.
@@ -37,7 +45,7 @@ class Job {
     bool ended = false;
   };
 
-  News wait();
+  News wait(const std::function<void()>& on_silence);
   void deliver(const News& news, const Listener& listener, std::vector<Token>& delivered);
 
   const Request request_;
@@ -49,6 +57,7 @@ class Job {
   std::condition_variable changed_;
   News news_;
   Completion outcome_;
+  std::weak_ptr<StateCheckpoint> source_;
   std::exception_ptr error_;
 };
 

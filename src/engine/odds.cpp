@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-
-#include "ops/host/top_k.hpp"
+#include <ranges>
 
 namespace lode {
 
@@ -17,7 +16,9 @@ Odds odds_of(Token picked, std::span<const float> logits, int likeliest) {
 
   Odds odds{entry(picked), {}};
   std::vector<Token> best(std::min<size_t>(likeliest, logits.size()));
-  if (!best.empty()) host::top_k(logits, best);
+  std::ranges::partial_sort_copy(
+      std::views::iota(0, static_cast<Token>(logits.size())), best,
+      [&](Token a, Token b) { return logits[a] > logits[b] || (logits[a] == logits[b] && a < b); });
   for (const Token token : best) odds.likeliest.push_back(entry(token));
   return odds;
 }

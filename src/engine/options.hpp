@@ -44,6 +44,8 @@ struct EngineOptions {
   CacheOptions cache;
   OffloadOptions offload;  // its threads and its ranking file follow from the above
   int idle_unload = 0;     // seconds without a request after which the weights go; 0: never
+  /// Seconds after which a card that does not answer counts as hung; 0: by what a pass may take.
+  int patience = 0;
 };
 
 }  // namespace lode

@@ -32,6 +32,13 @@ struct Sampling {
   std::map<Token, float> logit_bias;  // -inf bans a token
 };
 
+/// What a token of an answer means for its end.
+enum class Verdict : uint8_t {
+  kSettled,  // the answer's text so far stays as it is
+  kOpen,     // its end may yet be cut off, as the start of a stop string
+  kLast,
+};
+
 struct Request {
   std::vector<Token> prompt;
   Sampling sampling;
@@ -43,14 +50,15 @@ struct Request {
   // Lasting checkpoints that it asks for, after so many tokens and so many messages; 0 for none.
   int pinned_tokens = 0;
   int pinned_messages = 0;
+  int label = 0;  // by which its conversation can be saved to a file
 
   /// The prompt's last tokens that are this answer's start, and so count for its penalties.
   int answered = 0;
-  /// Asks for each token's Odds, with so many alternatives. The answer is then not drafted.
+  /// Asks for each token's Odds, with so many alternatives.
   std::optional<int> alternatives{};
-  /// Sees the answer's tokens in turn, and ends it after one by returning true. Unlike a listener
-  /// it runs on the engine's thread, so nothing is read beyond that token. It must be quick.
-  std::function<bool(Token)> is_last{};
+  /// Sees the answer's tokens in turn. Unlike a listener it runs on the engine's thread, so nothing
+  /// is read beyond the last. It must be quick.
+  std::function<Verdict(Token)> judge{};
 
   /// Those whose ids stand in the prompt. An ImageReader puts them there.
   std::vector<PlacedImage> images{};
@@ -77,7 +85,7 @@ struct Listener {
 };
 
 enum class Finish : uint8_t {
-  kStop,    // a stop token was picked, or Request::is_last said so
+  kStop,    // a stop token was picked, or Request::judge said so
   kLength,  // `max_tokens` or the end of the context was reached
   kCancelled,
 };

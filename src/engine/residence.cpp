@@ -8,18 +8,26 @@
 #include "model/self_test.hpp"
 
 namespace lode {
+namespace {
+
+/// For one pass, or for reading a conversation. An offloaded pass may read all experts from a disk.
+constexpr std::chrono::minutes kResidentPatience{2};
+constexpr std::chrono::minutes kOffloadedPatience{15};
+
+}  // namespace
 
 Residence::Residence(const Model& model, Device& device, const EngineOptions& options,
                      Token turn_start)
     : model_(model),
       device_(device),
       drafting_(options.drafting),
-      demand_(serving_demand(options)) {
+      patience_(options.patience),
+      demand_(serving_demand(options)),
+      health_(device) {
   const Plan plan = model.plan(device, demand_);
-  demand_.context = plan.context;
-  demand_.slots = plan.capacity.slots;
-  demand_.pages = plan.capacity.pages;
-  if (plan.offloads() && !options.cache.folder.empty() && options.cache.disk_mib > 0) {
+  context_ = demand_.context = plan.context;
+  slots_ = plan.capacity.slots;
+  if (!options.cache.folder.empty() && options.cache.disk_mib > 0) {
     demand_.offload.ranking_file =
         options.cache.folder / "experts" / fmt::format("{:.32}.ranking", sha256(model.identity()));
   }
@@ -61,7 +69,9 @@ ExpertMap Residence::expert_map() const {
 }
 
 Residence::Use Residence::use() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  used_.wait(lock, [&] { return draining_ == 0; });
+  health_.require();
   if (!scheduler_) load();
   ++users_;
   return {&*scheduler_, [this](Scheduler*) {
@@ -72,18 +82,75 @@ Residence::Use Residence::use() {
           }};
 }
 
+Demand Residence::demand_with(size_t reserve) const {
+  Demand demand = demand_;
+  if (reserve > 0) {
+    demand.offload.vram_reserve = std::max(reserve, demand.offload.vram_reserve.value_or(0));
+  }
+  if (cache_) {
+    const CacheUsage usage = cache_->usage();
+    demand.other_ram_bytes = usage.ram_limit - usage.ram_bytes;
+  }
+  return demand;
+}
+
+/// The model must not be loaded.
+bool Residence::fits_beside(size_t reserve) const {
+  try {
+    model_.plan(device_, demand_with(reserve));
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 void Residence::load() {
   try {
-    auto runner = load_model(model_, device_, demand_);
+    auto runner = load_model(model_, device_, demand_with(reserve_));
     require_sound_kernels(*runner, device_);
     runner_ = std::move(runner);
   } catch (const Error& error) {
-    fail<LoadError>("cannot load the model: {}", error.what());
+    health_.examine();
+    health_.require();
+    fail<UnavailableError>("cannot load the model: {}", error.what());
   }
+  slots_ = runner_->plan().capacity.slots;
+  loaded_reserve_ = reserve_;
   if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
   if (cache_) watched_cache_ = &*cache_;
   start_scheduler();
   watch(runner_.get());
+}
+
+void Residence::start_scheduler() {
+  std::chrono::seconds patience = patience_;
+  if (patience.count() == 0 && device_.offloads()) {
+    patience = runner_->plan().offloads() ? kOffloadedPatience : kResidentPatience;
+  }
+  scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr, &health_, patience);
+}
+
+bool Residence::reserve(size_t bytes, std::chrono::duration<double> patience,
+                        const std::stop_token& cancel) {
+  std::unique_lock lock(mutex_);
+  const bool replans = device_.offloads();
+  if (scheduler_ && device_.free_bytes() >= bytes && bytes >= loaded_reserve_) {
+    if (replans) reserve_ = bytes;
+    return true;
+  }
+
+  ++draining_;
+  const bool idle = used_.wait_for(lock, cancel, patience, [&] { return users_ == 0; });
+  --draining_;
+  used_.notify_all();
+  if (!idle) return false;
+
+  const bool was_loaded = scheduler_.has_value();
+  drop();
+  if (!replans || !fits_beside(bytes)) return true;
+  reserve_ = bytes;
+  if (was_loaded) load();
+  return true;
 }
 
 bool Residence::unload(std::chrono::duration<double> patience, const std::stop_token& cancel) {
@@ -99,6 +166,7 @@ void Residence::lend_cache(const std::function<void(ConversationCache&)>& borrow
     reject("the conversation cache is off: raise --conversation-cache-mib");
   }
   if (users_ > 0) fail<BusyError>("a request is in progress: try again when it has ended");
+  health_.require();
   if (!cache_) load();
   scheduler_.reset();
   std::exception_ptr failure;
@@ -114,11 +182,11 @@ void Residence::lend_cache(const std::function<void(ConversationCache&)>& borrow
 }
 
 void Residence::drop() {
-  if (!scheduler_) return;
+  if (!scheduler_ || health_.hung()) return;
   scheduler_.reset();
   watch(nullptr);
   runner_.reset();
-  log_info("Unloaded {}; the next request loads it again", model_.name());
+  log_info("Unloaded {}", model_.name());
 }
 
 void Residence::unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience) {

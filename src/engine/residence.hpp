@@ -16,8 +16,10 @@ class Residence {
   /// Plans the memory, and loads nothing. The model and the device must outlive this.
   Residence(const Model& model, Device& device, const EngineOptions& options, Token turn_start);
 
-  /// With the context, the slots and the pages that the plan chose.
-  const Demand& demand() const { return demand_; }
+  int context() const { return context_; }
+  /// Each load plans anew, so this may change with the device's free memory.
+  int slots() const { return slots_; }
+  const DeviceHealth& health() const { return health_; }
   bool loaded() const;
   // These do not wait for a model that is being loaded.
   Usage usage() const;
@@ -27,13 +29,17 @@ class Residence {
   Use use();
   /// False if the model is still in use after `patience`, or when `cancel` comes.
   bool unload(std::chrono::duration<double> patience, const std::stop_token& cancel);
+  /// See Engine::reserve.
+  bool reserve(size_t bytes, std::chrono::duration<double> patience, const std::stop_token& cancel);
   /// Lends the cache, with all that the slots hold of it, and makes requests wait meanwhile. Throws
   /// a BusyError if the model is in use.
   void lend_cache(const std::function<void(ConversationCache&)>& borrower);
 
  private:
   void load();
-  void start_scheduler() { scheduler_.emplace(*runner_, drafting_, cache_ ? &*cache_ : nullptr); }
+  Demand demand_with(size_t reserve) const;
+  bool fits_beside(size_t reserve) const;
+  void start_scheduler();
   void watch(const Runner* runner);
   void drop();
   void unload_when_idle(const std::stop_token& stop, std::chrono::seconds patience);
@@ -41,7 +47,11 @@ class Residence {
   const Model& model_;
   Device& device_;
   const DraftOptions drafting_;
+  const std::chrono::seconds patience_;
   Demand demand_;
+  int context_ = 0;
+  std::atomic<int> slots_ = 0;
+  DeviceHealth health_;
   CacheSetup cache_setup_;
   std::atomic<const ConversationCache*> watched_cache_ = nullptr;  // `cache_`, once it exists
 
@@ -51,7 +61,10 @@ class Residence {
   std::mutex mutex_;  // guards the rest
   std::condition_variable_any used_;
   int users_ = 0;
-  uint64_t uses_ = 0;  // that have ended
+  uint64_t uses_ = 0;          // that have ended
+  int draining_ = 0;           // callers that keep new users out until the present ones have gone
+  size_t reserve_ = 0;         // that loads leave free
+  size_t loaded_reserve_ = 0;  // that the last one did
   std::optional<ConversationCache> cache_;
   std::unique_ptr<Runner> runner_;
   std::optional<Scheduler> scheduler_;

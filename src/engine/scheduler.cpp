@@ -1,35 +1,30 @@
 #include "engine/scheduler.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/log.hpp"
 #include "base/stopwatch.hpp"
+#include "engine/errors.hpp"
 #include "engine/request_check.hpp"
 #include "model/forward.hpp"
 
 namespace lode {
 namespace {
 
-/// A server that is never idle still saves its conversations, a page in so many passes.
-constexpr int kPassesPerTidy = 16;
-/// An agent's next request often comes at once, so slow work waits for a pause this long.
-constexpr std::chrono::milliseconds kPause{500};
-
-/// Does one pass for `streams`. If it throws, their requests fail and the others go on.
-template <class Pass>
-void attempt(std::span<Stream* const> streams, Pass pass) {
-  try {
-    pass();
-  } catch (...) {
-    for (Stream* stream : streams) {
-      if (!stream->ended()) stream->fail(std::current_exception());
-    }
-  }
-}
+/// A server that is never idle still saves its conversations, in this share of its time.
+constexpr double kTidyShare = 0.01;
 
 }  // namespace
 
-Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache)
-    : runner_(runner), drafting_(drafting), slots_(runner, cache) {
+Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache,
+                     DeviceHealth* health, std::chrono::seconds patience)
+    : runner_(runner),
+      drafting_(drafting),
+      cache_(cache),
+      health_(health),
+      patience_(patience),
+      slots_(runner, cache) {
   for (int slot = 0; slot < runner.plan().capacity.slots; ++slot) {
     policies_.emplace_back(drafting, runner.weights().draft.has_value(), acceptance_);
   }
@@ -44,7 +39,20 @@ Completion Scheduler::generate(const Request& request, const Listener& listener)
     queue_.push_back(job);
   }
   queued_.notify_one();
-  return job->follow(listener);
+
+  // Ticks are counted rather than timed, so that a computer that has slept blames no device.
+  using Silence = std::chrono::milliseconds;
+  Silence silence{};
+  uint64_t seen = steps_;
+  Completion completion = job->follow(listener, [&] {
+    const uint64_t steps = steps_;
+    silence = std::exchange(seen, steps) == steps ? silence + Job::kTick : Silence();
+    if (health_ == nullptr) return;
+    if (patience_.count() > 0 && silence >= patience_) health_->declare_hung(patience_);
+    health_->require();
+  });
+  if (cache_ != nullptr) cache_->await_disk(job->source(), listener.cancel);
+  return completion;
 }
 
 void Scheduler::start_profile() {
@@ -61,47 +69,78 @@ Profile Scheduler::finish_profile() {
 
 void Scheduler::serve(const std::stop_token& stop) {
   std::vector<Stream*> decoding;
-  std::vector<Stream*> scoring;
-  for (uint64_t passes = 1; !stop.stop_requested(); ++passes) {
-    if (streams_.empty()) {
-      await_job(stop);
-    } else if (passes % kPassesPerTidy == 0) {
-      slots_.tidy();
-    }
+  while (!stop.stop_requested()) {
+    if (streams_.empty()) await_job(stop);
     while (const std::shared_ptr<Job> job = next_job()) start(job);
 
     Stream* reading = nullptr;
     decoding.clear();
-    scoring.clear();
     for (Stream& stream : streams_) {
       if (!stream.reading()) {
-        if (slots_.may_decode(stream.slot()))
-          (stream.scored() ? scoring : decoding).push_back(&stream);
+        // Scored streams come first, since only the leading rows of logits can be fetched.
+        const auto place = stream.scored() ? decoding.begin() : decoding.end();
+        if (slots_.may_decode(stream.slot())) decoding.insert(place, &stream);
       } else if (reading == nullptr || stream.sequence().unread() < reading->sequence().unread()) {
         reading = &stream;
       }
     }
+    const Stopwatch watch;
     if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
-    if (!scoring.empty()) attempt(scoring, [&] { decode(scoring); });
     if (reading != nullptr) attempt({&reading, 1}, [&] { read_prompt(*reading); });
     retire();
+    tidy(watch.seconds());
   }
-  slots_.evacuate();
+  if (!lost()) slots_.evacuate();
 }
 
 void Scheduler::await_job(const std::stop_token& stop) {
   std::unique_lock lock(queue_mutex_);
   const auto queued = [&] { return !queue_.empty(); };
-  const auto while_idle = [&](bool (Slots::*step)()) {
-    for (bool more = true; more && !queued() && !stop.stop_requested(); lock.lock()) {
-      lock.unlock();
-      more = (slots_.*step)();
-    }
-  };
-  while_idle(&Slots::tidy);
-  queued_.wait_for(lock, stop, kPause, queued);
-  while_idle(&Slots::prepare);
+  for (bool more = !lost(); more && !queued() && !stop.stop_requested(); lock.lock()) {
+    lock.unlock();
+    more = slots_.tidy();
+  }
   queued_.wait(lock, stop, queued);
+}
+
+void Scheduler::tidy(double after_seconds) {
+  if (streams_.empty() || lost()) return;
+  tidy_seconds_ = std::min(tidy_seconds_, 0.0) + kTidyShare * after_seconds;
+  for (Stopwatch watch; tidy_seconds_ > 0 && slots_.tidy();) tidy_seconds_ -= watch.lap();
+}
+
+/// What a request is told of the exception that is being handled.
+std::exception_ptr Scheduler::current_fault() {
+  try {
+    try {
+      throw;
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::exception& error) {
+      if (health_ != nullptr) {
+        health_->examine();
+        health_->require();
+      }
+      fail<UnavailableError>("the device failed: {}. Send the request again", error.what());
+    }
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+/// Does one pass for `streams`. If it throws, their requests fail and the others go on.
+template <class Pass>
+void Scheduler::attempt(std::span<Stream* const> streams, Pass pass) {
+  try {
+    if (health_ != nullptr) health_->require();
+    pass();
+  } catch (...) {
+    const std::exception_ptr fault = current_fault();
+    for (Stream* stream : streams) {
+      if (!stream->ended()) stream->fail(fault, SlotOutcome::kAborted);
+    }
+  }
+  ++steps_;
 }
 
 /// The job that came first, if there is room for it.
@@ -121,6 +160,7 @@ std::shared_ptr<Job> Scheduler::next_job() {
 void Scheduler::start(const std::shared_ptr<Job>& job) {
   std::optional<int> slot;
   try {
+    if (health_ != nullptr) health_->require();
     Timings timings;
     timings.start = std::chrono::steady_clock::now();
     slot = slots_.acquire(job->request(), timings);
@@ -128,19 +168,25 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
                           std::move(timings));
   } catch (...) {
     if (slot) slots_.release(*slot, SlotOutcome::kUnread);
-    job->fail(std::current_exception());
+    job->fail(current_fault());
   }
+  ++steps_;
 }
 
 void Scheduler::retire() {
   streams_.remove_if([&](Stream& stream) {
     if (!stream.ended() && stream.cancelled()) stream.finish(Finish::kCancelled);
-    if (stream.ended()) slots_.release(stream.slot(), stream.outcome());
-    return stream.ended();
+    if (!stream.ended()) return false;
+    const bool answered = stream.outcome() < SlotOutcome::kCut;
+    stream.report(answered ? slots_.secure_source(stream.slot())
+                           : std::weak_ptr<StateCheckpoint>());
+    slots_.release(stream.slot(), stream.outcome());
+    return true;
   });
 }
 
 void Scheduler::read_prompt(Stream& stream) {
+  publish();
   const Rows rows = slots_.prompt_rows(stream.slot());
   if (runner_.encode_step(rows)) return;  // other streams decode between the steps
   if (rows.count < stream.sequence().unread()) {
@@ -151,44 +197,55 @@ void Scheduler::read_prompt(Stream& stream) {
   }
 
   // Drafting here would fetch the draft layer's experts for every row (Demand::prompt_drafts).
-  const int steps = runner_.plan().offloads() ? 0 : policy_for(stream, streams_.size()).steps();
+  const int steps = runner_.plan().offloads() ? 0 : policies_[streams_.size() - 1].steps();
   run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
       {stream.steering()});
   stream.advance_prompt(rows.count);
   stream.set_proposals(proposals(0, steps));
-  fetch_logits(stream, 1);
-  stream.emit(runner_.backend().picks().first(1), logits(0));
+  stream.emit(runner_.backend().picks().first(1), fetch_logits(stream.scored() ? 1 : 0));
+  stream.publish();
+  mark_cut(stream);
 }
 
 void Scheduler::decode(std::span<Stream* const> streams) {
-  DraftPolicy& policy = policy_for(*streams.front(), streams.size());
+  DraftPolicy& policy = policies_[streams.size() - 1];
   RoundRecord round{.streams = static_cast<int>(streams.size()), .steps = policy.steps()};
   std::vector<Rows> windows;
   std::vector<Steering> steering;
-  for (Stream* stream : streams) windows.push_back(stream->open_window(policy, steering));
+  int scored_rows = 0;
+  for (Stream* stream : streams) {
+    windows.push_back(stream->open_window(policy, steering));
+    if (stream->scored()) scored_rows += windows.back().count;
+  }
 
   const bool common = std::ranges::all_of(streams, [&](Stream* stream) {
     return keeps_to_common_tokens(stream->sequence().tokens,
                                   common_tokens(runner_.weights().head.rows));
   });
-  round.seconds = run(Path::kDecode, windows,
-                      round_program(runner_.weights(), HeadRows::kAll, round.steps,
-                                    common ? DraftTokens::kCommon : DraftTokens::kAll),
-                      std::move(steering));
+  Program program = round_program(runner_.weights(), HeadRows::kAll, round.steps,
+                                  common ? DraftTokens::kCommon : DraftTokens::kAll);
+  program.meanwhile = [this] { publish(); };
+  round.seconds = run(Path::kDecode, windows, program, std::move(steering));
+  publish();
 
-  fetch_logits(*streams.front(), round.streams);
+  const LogitRows fetched = fetch_logits(scored_rows);
+  std::span logits = fetched;
   std::span<const Token> picks = runner_.backend().picks();
   for (int span = 0; span < round.streams; ++span) {
     const int rows = windows[span].count;
+    const int scored = streams[span]->scored() ? rows : 0;
     round.drafts += rows - 1;
-    round.tokens += streams[span]->close_window(picks.first(rows), logits(span), acceptance_);
+    round.tokens += streams[span]->close_window(
+        picks.first(rows), {std::from_range, logits.first(scored)}, acceptance_);
     picks = picks.subspan(rows);
+    logits = logits.subspan(scored);
 
     Guess guess = proposals(span, round.steps);
     policy.observe(guess, round.steps);
     streams[span]->set_proposals(std::move(guess));
   }
   policy.observe(round);
+  for (Stream* stream : streams) mark_cut(*stream);
 }
 
 /// Returns the seconds that the pass took.
@@ -211,20 +268,28 @@ Guess Scheduler::proposals(int span, int steps) {
                           drafting_.min_probability);
 }
 
-DraftPolicy& Scheduler::policy_for(const Stream& stream, size_t streams) {
-  return stream.scored() ? without_drafts_ : policies_[streams - 1];
-}
-
-void Scheduler::fetch_logits(const Stream& stream, int rows) {
-  logits_.resize(stream.scored() ? static_cast<size_t>(rows) * runner_.model().shape().vocabulary
-                                 : 0);
-  if (!logits_.empty()) runner_.backend().copy_logits(logits_);
-}
-
-std::span<const float> Scheduler::logits(int row) const {
-  if (logits_.empty()) return {};
+/// The leading rows of the last pass. They last until the next call.
+LogitRows Scheduler::fetch_logits(int rows) {
+  if (rows == 0) return {};
   const Shape& shape = runner_.model().shape();
-  return std::span(logits_).subspan(static_cast<size_t>(row) * shape.vocabulary, shape.emittable);
+  const size_t width = shape.vocabulary;
+  if (rows > logit_room_) {
+    const int room = round_up(rows, kMaxWindow);
+    logits_ = runner_.device().allocate_host(sizeof(float) * room * width);
+    logit_room_ = room;
+  }
+  const std::span all(static_cast<float*>(logits_.get()), rows * width);
+  runner_.backend().copy_logits(all);
+  LogitRows logits;
+  for (int row = 0; row < rows; ++row)
+    logits.emplace_back(all.subspan(row * width, shape.emittable));
+  return logits;
 }
+
+void Scheduler::mark_cut(Stream& stream) {
+  if (const auto position = stream.take_cut()) slots_.mark_answer(stream.slot(), *position);
+}
+
+void Scheduler::publish() { std::ranges::for_each(streams_, &Stream::publish); }
 
 }  // namespace lode

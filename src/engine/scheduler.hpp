@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "engine/device_health.hpp"
 #include "engine/draft_policy.hpp"
 #include "engine/options.hpp"
 #include "engine/profiler.hpp"
@@ -19,15 +20,17 @@
 namespace lode {
 
 /// One thread of its own drives the runner. It alternates between a pass over the shortest unread
-/// prompt and a round for all streams that are decoding (scored ones have their own), and when
+/// prompt and a round for all streams that are decoding, and when
 /// there are neither it moves conversations towards the disk, or sleeps.
 ///
 /// The public functions may be called from any thread. engine.hpp describes them.
 class Scheduler {
  public:
   /// The runner and the cache must outlive this, and be left to it. By the end of the destructor,
-  /// the cache no longer depends on the runner.
-  Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache = nullptr);
+  /// the cache no longer depends on the runner. With `health`, a device that fails is examined, and
+  /// one that stays silent for `patience`, unless that is 0, counts as hung.
+  Scheduler(Runner& runner, const DraftOptions& drafting, ConversationCache* cache = nullptr,
+            DeviceHealth* health = nullptr, std::chrono::seconds patience = {});
 
   Completion generate(const Request& request, const Listener& listener = {});
 
@@ -40,25 +43,34 @@ class Scheduler {
   std::shared_ptr<Job> next_job();
   void start(const std::shared_ptr<Job>& job);
   void retire();
+  void tidy(double after_seconds);
+  bool lost() const { return health_ != nullptr && health_->lost().stop_requested(); }
+  std::exception_ptr current_fault();
+  template <class Pass>
+  void attempt(std::span<Stream* const> streams, Pass pass);
 
   void read_prompt(Stream& stream);
   void decode(std::span<Stream* const> streams);
   double run(Path path, std::span<const Rows> rows, const Program& program,
              std::vector<Steering> steering);
   Guess proposals(int span, int steps);
-  DraftPolicy& policy_for(const Stream& stream, size_t streams);
-  void fetch_logits(const Stream& stream, int rows);
-  std::span<const float> logits(int row) const;
+  LogitRows fetch_logits(int rows);
+  void mark_cut(Stream& stream);
+  void publish();
 
   Runner& runner_;
   const DraftOptions drafting_;
+  ConversationCache* const cache_;
+  DeviceHealth* const health_;
+  const std::chrono::seconds patience_;
+  std::atomic<uint64_t> steps_ = 0;  // shows callers that the thread is alive
 
   // Only the scheduler's thread uses these.
   Acceptance acceptance_;
   std::vector<DraftPolicy> policies_;  // by the number of streams, from 1
-  /// For scored streams: a draft's logits would overwrite those that they need.
-  DraftPolicy without_drafts_{{.window = 1}, /*has_layer=*/false, acceptance_};
-  std::vector<float> logits_;  // of the last pass, if its streams are scored
+  std::shared_ptr<void> logits_;       // of the last pass's scored streams
+  int logit_room_ = 0;                 // in rows
+  double tidy_seconds_ = 0;            // that may be spent; below 0, a debt
   std::list<Stream> streams_;
   Slots slots_;
 

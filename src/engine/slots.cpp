@@ -5,11 +5,10 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "engine/errors.hpp"
 
 namespace lode {
 namespace {
-
-constexpr int kLongPrompt = 4096;
 
 /// How much of `prompt` a sequence has read already. Recurrent state cannot be cut back, so that
 /// is all it has read or nothing; and the last token must be read again to get logits.
@@ -79,6 +78,8 @@ int Slots::acquire(const Request& request, Timings& timings) {
 
   Slot& own = slots_[slot];
   own.keeps = cache_ != nullptr && request.reuse_prefix && request.checkpoints;
+  own.is_new_turn = request.answered == 0;
+  own.label = request.label;
   own.resumed_at = sequence.position;
   own.marks.clear();
   if (own.keeps && !cache_->rewinds()) {
@@ -89,7 +90,6 @@ int Slots::acquire(const Request& request, Timings& timings) {
   if (timings.differs_at) log_miss(prompt, timings, cache_->turn_start());
   std::erase(free_, slot);
   ledger_.open(slot, claim_of(request));
-  most_busy_ = std::max(most_busy_, static_cast<int>(slots_.size() - free_.size()));
   return slot;
 }
 
@@ -99,12 +99,16 @@ int Slots::resume(std::span<const Token> prompt, Timings& timings) {
     const int live = *std::ranges::max_element(free_, {}, read);
     const CacheMatch match = cache_ != nullptr ? cache_->find(prompt) : CacheMatch{};
     timings.differs_at = match.differs_at >= read(live) ? match.differs_at : std::nullopt;
-    if (read(live) >= match.position) return read(live) > 0 ? live : start_afresh();
+    if (read(live) == 0 && match.position == 0) return start_afresh();
+    if (read(live) >= match.position) {
+      if (read(live) == match.position) slots_[live].source = match.checkpoint;
+      return live;
+    }
     try {
       const int slot = slot_for(match);
       restore(slot, match);
       return slot;
-    } catch (const Error& error) {
+    } catch (const LostRecordError& error) {
       log_warning("cannot resume a conversation at token {}: {}", match.position, error.what());
       cache_->discard(match.checkpoint);
     }
@@ -138,11 +142,11 @@ void Slots::restore(int slot, const CacheMatch& match) {
   Sequence& sequence = runner_.sequence(slot);
   sequence.position = 0;  // which it stays at if a record cannot be read
   cover(slot, match.position);
-  cache_->read_pages(wanted.subspan(in_place), [&](size_t index, const std::byte* from) {
+  const auto missing = wanted.subspan(in_place);
+  cache_->read(match.checkpoint->state, missing, [&](size_t index, const std::byte* from) {
+    if (index == missing.size()) return map_.slots.load(slot, from);
     map_.pages.load(sequence.pages[in_place + index], from);
   });
-  cache_->read_state(*match.checkpoint,
-                     [&](size_t, const std::byte* from) { map_.slots.load(slot, from); });
   sequence.position = match.position;
 
   Slot& own = slots_[slot];
@@ -189,11 +193,28 @@ void Slots::after_prompt_pass(int slot) {
   const Sequence& sequence = runner_.sequence(slot);
   std::deque<Mark>& marks = slots_[slot].marks;
   if (!marks.empty() && marks.front().position == sequence.position) {
-    take_checkpoint(slot, marks.front().anchor);
+    take_checkpoint(slot, marks.front());
     marks.pop_front();
   }
-  // A long prompt hardly notices the time, and leaves the spare memory to requests that would.
-  if (sequence.unread() > kLongPrompt && cache_ != nullptr) cache_->prepare(/*requests=*/0);
+}
+
+void Slots::mark_answer(int slot, int position) {
+  Slot& own = slots_[slot];
+  if (!own.keeps || cache_->rewinds()) return;
+  try_to_keep([&] {
+    const auto earlier = std::exchange(own.in_answer, take_checkpoint(slot, {position})).lock();
+    if (earlier) cache_->discard(earlier);
+  });
+}
+
+std::weak_ptr<StateCheckpoint> Slots::secure_source(int slot) {
+  const Slot& own = slots_[slot];
+  const std::shared_ptr<StateCheckpoint> source = own.source.lock();
+  if (!source || !own.keeps || !own.is_new_turn || !cache_->can_store(source->pages.size()))
+    return {};
+  const size_t count = std::min(own.pages.size(), source->pages.size());
+  for (size_t index = 0; index < count; ++index) copy_page(slot, index);
+  return source;
 }
 
 void Slots::release(int slot, SlotOutcome outcome) {
@@ -201,34 +222,41 @@ void Slots::release(int slot, SlotOutcome outcome) {
   Slot& own = slots_[slot];
   Sequence& sequence = runner_.sequence(slot);
   const std::shared_ptr<StateCheckpoint> source = std::exchange(own.source, {}).lock();
+  const std::shared_ptr<StateCheckpoint> in_answer = std::exchange(own.in_answer, {}).lock();
   ledger_.close(slot);
   sequence.images.clear();
-  if (outcome == SlotOutcome::kFailed) sequence.position = 0;
+  if (outcome >= SlotOutcome::kAborted) sequence.position = 0;
   if (!own.keeps) return;
 
   try_to_keep([&] {
+    if (outcome == SlotOutcome::kAborted) {
+      return cache_->discard_along(sequence.tokens, own.resumed_at + 1);
+    }
     if (outcome == SlotOutcome::kFailed) {
       if (source) cache_->discard(source);
       return cache_->discard_along(sequence.tokens, own.resumed_at);
     }
     const bool exact = outcome != SlotOutcome::kCut || cache_->rewinds();
-    if (exact && sequence.position > own.resumed_at) take_checkpoint(slot, false);
-    if (outcome != SlotOutcome::kUnread) cache_->confirm(sequence.tokens);
+    if (exact && sequence.position > own.resumed_at) take_checkpoint(slot, {sequence.position});
+    if (in_answer && outcome == SlotOutcome::kComplete) cache_->discard(in_answer);
+    if (outcome != SlotOutcome::kUnread)
+      cache_->confirm(sequence.tokens, own.resumed_at, own.label);
   });
 }
 
-void Slots::take_checkpoint(int slot, bool anchor) {
+std::shared_ptr<StateCheckpoint> Slots::take_checkpoint(int slot, Mark mark) {
   const Sequence& sequence = runner_.sequence(slot);
   Slot& own = slots_[slot];
-  own.covered = sequence.position;
+  is_tidy_ = false;
+  own.covered = mark.position;
   own.pages.resize(ceil_div(own.covered, kPageSize));
   RecordList pages;
   for (std::weak_ptr<Record>& page : own.pages) {
     std::shared_ptr<Record> record = page.lock();
     page = pages.emplace_back(record ? std::move(record) : std::make_shared<Record>());
   }
-  cache_->add(std::span(sequence.tokens).first(own.covered), anchor, std::move(pages),
-              [&](std::byte* to) { map_.slots.save(slot, to); });
+  return cache_->add(std::span(sequence.tokens).first(own.covered), mark.anchor, std::move(pages),
+                     [&](std::byte* to) { map_.slots.save(slot, to); });
 }
 
 /// Copies a page that the cache needs and that is only on the device. False if it is not such.
@@ -256,13 +284,13 @@ void Slots::vacate(int slot, size_t first_page) {
 }
 
 bool Slots::tidy() {
-  if (cache_ == nullptr) return false;
-  for (const int slot : free_) {
+  for (int slot = 0; !is_tidy_ && slot < std::ssize(slots_); ++slot) {
     const size_t count = slots_[slot].pages.size();
     for (size_t index = 0; index < count && cache_->can_store(count); ++index) {
       if (copy_page(slot, index)) return true;
     }
   }
+  is_tidy_ = true;
   return false;
 }
 

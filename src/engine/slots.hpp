@@ -13,8 +13,10 @@ namespace lode {
 /// How a request left its slot.
 enum class SlotOutcome : uint8_t {
   kComplete,
-  kCut,     // cancelled in its answer, so the state may be past what the client kept
-  kUnread,  // cancelled in its prompt, so no logits vouch for the state
+  kTrimmed,  // by Request::judge, so the client lacks the answer's last tokens
+  kCut,      // cancelled in its answer, so the state may be past what the client kept
+  kUnread,   // cancelled in its prompt, so no logits vouch for the state
+  kAborted,  // by the device's fault, which casts no doubt on what it resumed from
   kFailed,
 };
 
@@ -39,12 +41,15 @@ class Slots {
   void before_pass(std::span<const Rows> pass);
   /// Call after each prompt pass but the last.
   void after_prompt_pass(int slot);
+  /// Takes a checkpoint at a position of the last pass, in place of the one that the answer has.
+  /// It lasts only if the client loses the answer's end.
+  void mark_answer(int slot, int position);
+  /// Returns the checkpoint of the turn before, having left nothing that keeps it from the disk.
+  std::weak_ptr<StateCheckpoint> secure_source(int slot);
   void release(int slot, SlotOutcome outcome);
 
-  /// Does a few milliseconds of the work that can wait. False if there was none.
+  /// Copies one page towards the disk. False if none was left.
   bool tidy();
-  /// The same for work that takes longer.
-  bool prepare() { return cache_ != nullptr && cache_->prepare(most_busy_); }
   /// Leaves nothing that the cache needs on the device.
   void evacuate();
 
@@ -57,9 +62,12 @@ class Slots {
 
     // Of the request.
     bool keeps = false;
+    bool is_new_turn = false;  // and not the rest of an answer
+    int label = 0;
     std::deque<Mark> marks;
     int resumed_at = 0;
     std::weak_ptr<StateCheckpoint> source;
+    std::weak_ptr<StateCheckpoint> in_answer;
   };
 
   int resume(std::span<const Token> prompt, Timings& timings);
@@ -71,7 +79,7 @@ class Slots {
   void cover(int slot, int positions);
   void clear(int slot);
 
-  void take_checkpoint(int slot, bool anchor);
+  std::shared_ptr<StateCheckpoint> take_checkpoint(int slot, Mark mark);
   bool copy_page(int slot, size_t index);
   void vacate(int slot, size_t first_page);
 
@@ -80,7 +88,7 @@ class Slots {
   StateMap map_;
   std::vector<Slot> slots_;
   PageLedger ledger_;
-  int most_busy_ = 0;     // slots at one time
+  bool is_tidy_ = true;
   std::deque<int> free_;  // the one that has been idle longest comes first
 };
 

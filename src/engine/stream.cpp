@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -11,6 +12,11 @@ namespace {
 
 /// So many equal tokens in a row mean that the state has gone bad.
 constexpr int kEndlessRun = 1024;
+
+/// A checkpoint costs about a round, and most places that may begin a stop string do not. So an
+/// answer gets a few, and then one in so many tokens.
+constexpr int kFreeCuts = 2;
+constexpr int kTokensPerCut = 256;
 
 Sampler sampler_for(const Sampling& sampling) {
   Sampler sampler{sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
@@ -102,7 +108,7 @@ std::exception_ptr Stream::why_no_token() const {
       sequence_.tokens.size())));
 }
 
-int Stream::close_window(std::span<const Token> picks, std::span<const float> logits,
+int Stream::close_window(std::span<const Token> picks, const LogitRows& logits,
                          Acceptance& acceptance) {
   const auto drafts = std::span(sequence_.tokens).subspan(sequence_.position + 1);
   const auto right = std::ranges::mismatch(drafts, picks).in1 - drafts.begin();
@@ -110,23 +116,22 @@ int Stream::close_window(std::span<const Token> picks, std::span<const float> lo
   acceptance.learn(guesses_.layer, truth);
   acceptance.learn(guesses_.repeat, truth);
   timings_.drafted += static_cast<int>(drafts.size());
-  timings_.drafts_accepted += static_cast<int>(right);
 
   sequence_.tokens.resize(sequence_.position + 1);
   const int taken = emit(truth, logits);
   sequence_.position += taken;
+  timings_.drafts_accepted += std::max(taken - 1, 0);  // so none beyond the answer's end
   return taken;
 }
 
-int Stream::emit(std::span<const Token> tokens, std::span<const float> logits) {
+int Stream::emit(std::span<const Token> tokens, const LogitRows& logits) {
   const Request& request = job_->request();
-  std::vector<Odds> odds;
+  logits_ = logits;
   int count = 0;
   bool stopped = false;
   bool complete = false;
   for (const Token token : tokens.first(std::min<size_t>(tokens.size(), tokens_left_))) {
     if (token == kNoToken) {
-      job_->publish(tokens.first(count), odds);
       fail(why_no_token());
       return 0;
     }
@@ -135,17 +140,18 @@ int Stream::emit(std::span<const Token> tokens, std::span<const float> logits) {
     if (stopped) break;
     penalties_.push(token);
     if (matcher_) matcher_->advance(token);
-    if (request.alternatives) odds.push_back(odds_of(token, logits, *request.alternatives));
+    unpublished_.push_back(token);
     ++count;
-    complete = request.is_last && request.is_last(token);
+    complete = request.judge && judged_last();
     if (complete) break;
   }
 
-  job_->publish(tokens.first(count), odds);
+  if (!scored()) publish();
   timings_.rounds.push_back({now(), count});
   tokens_left_ -= count;
   if (stopped || complete) {
     finish(Finish::kStop);
+    if (complete) outcome_ = SlotOutcome::kTrimmed;
   } else if (tokens_left_ == 0) {
     finish(Finish::kLength);
   }
@@ -155,6 +161,41 @@ int Stream::emit(std::span<const Token> tokens, std::span<const float> logits) {
     outcome_ = SlotOutcome::kFailed;
   }
   return stopped ? count + 1 : count;
+}
+
+void Stream::publish() {
+  if (unpublished_.empty()) return;
+  std::vector<Odds> odds;
+  if (const std::optional<int> alternatives = job_->request().alternatives) {
+    for (size_t row = 0; const Token token : unpublished_) {
+      odds.push_back(odds_of(token, logits_[row++], *alternatives));
+    }
+  }
+  job_->publish(unpublished_, odds);
+  unpublished_.clear();
+}
+
+bool Stream::judged_last() {
+  const Verdict verdict = job_->request().judge(sequence_.tokens.back());
+  if (verdict == Verdict::kSettled) {
+    open_from_.reset();
+  } else if (!open_from_) {
+    open_from_ = static_cast<int>(sequence_.tokens.size()) - 1;
+    newly_open_ = true;
+  }
+  return verdict == Verdict::kLast;
+}
+
+std::optional<int> Stream::take_cut() {
+  if (!std::exchange(newly_open_, false) || !open_from_) return std::nullopt;
+  if (ended()) {
+    const bool read_past = outcome_ == SlotOutcome::kTrimmed && *open_from_ < sequence_.position;
+    return read_past ? open_from_ : std::nullopt;
+  }
+  const int answered = *open_from_ - static_cast<int>(job_->request().prompt.size());
+  if (cuts_taken_ >= kFreeCuts + answered / kTokensPerCut) return std::nullopt;
+  ++cuts_taken_;
+  return open_from_;
 }
 
 /// A request without stop tokens has asked to go on whatever comes.
@@ -172,13 +213,18 @@ void Stream::finish(Finish finish) {
   }
   outcome_ = finish == Finish::kCancelled ? SlotOutcome::kCut : SlotOutcome::kComplete;
   if (reading()) outcome_ = SlotOutcome::kUnread;
-  job_->finish(finish, timings_);
+  finish_ = finish;
 }
 
-void Stream::fail(std::exception_ptr error) {
+void Stream::fail(std::exception_ptr error, SlotOutcome outcome) {
   sequence_.position = 0;
-  outcome_ = SlotOutcome::kFailed;
-  job_->fail(std::move(error));
+  outcome_ = outcome;
+  error_ = std::move(error);
+}
+
+void Stream::report(std::weak_ptr<StateCheckpoint> source) {
+  publish();
+  error_ ? job_->fail(error_) : job_->finish(finish_, std::move(timings_), std::move(source));
 }
 
 }  // namespace lode

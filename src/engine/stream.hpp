@@ -13,6 +13,9 @@
 
 namespace lode {
 
+/// The logits of the emittable tokens, for each row. Empty unless the stream is scored.
+using LogitRows = std::vector<std::span<const float>>;
+
 /// Once the prompt has been read, the sequence has one unread token between rounds: the last pick.
 class Stream {
  public:
@@ -38,20 +41,28 @@ class Stream {
   Rows open_window(const DraftPolicy& policy, std::vector<Steering>& steering);
   /// Keeps the window's rows for as long as each draft is the pick of the row before, and the
   /// answer goes on. Returns how many that is, which is also the number of tokens gained.
-  int close_window(std::span<const Token> picks, std::span<const float> logits,
-                   Acceptance& acceptance);
+  int close_window(std::span<const Token> picks, const LogitRows& logits, Acceptance& acceptance);
 
-  /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken. A
-  /// scored stream gets one token at a time, with the logits of the emittable ones.
-  int emit(std::span<const Token> tokens, std::span<const float> logits);
+  /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken. A scored
+  /// stream needs the logits of each to stay as they are until `publish`.
+  int emit(std::span<const Token> tokens, const LogitRows& logits);
+  /// Hands a scored stream's tokens to the caller, with their odds, which take a while.
+  void publish();
+  /// After `emit`: the position at which the answer may come to be cut, if a checkpoint there is
+  /// worth its time. The state can be resumed from there only until the next pass.
+  std::optional<int> take_cut();
   void set_proposals(Guess guess) { guesses_.layer = std::move(guess); }
 
   void finish(Finish finish);
   /// Also discards the slot's state, which can no longer be trusted.
-  void fail(std::exception_ptr error);
+  void fail(std::exception_ptr error, SlotOutcome outcome = SlotOutcome::kFailed);
+  /// Tells the caller how it has ended. See Job::finish.
+  void report(std::weak_ptr<StateCheckpoint> source);
 
  private:
   bool endless() const;
+  /// Asks Request::judge about the sequence's last token.
+  bool judged_last();
   /// One for the next token, and one for each draft before the first that the grammar forbids.
   std::vector<std::shared_ptr<const TokenMask>> masks(std::span<const Draft> drafts);
   std::exception_ptr why_no_token() const;
@@ -66,7 +77,16 @@ class Stream {
   RepeatIndex repeats_;
   Guesses guesses_;
   Timings timings_;
+  std::vector<Token> unpublished_;
+  LogitRows logits_;  // of those
+
+  std::optional<int> open_from_;  // the first of the last tokens whose Verdict is not kSettled
+  bool newly_open_ = false;       // in the last pass
+  int cuts_taken_ = 0;
+
   std::optional<SlotOutcome> outcome_;
+  Finish finish_ = Finish::kStop;
+  std::exception_ptr error_;
 };
 
 }  // namespace lode

@@ -42,6 +42,7 @@ Conversation read_conversation(const Exchange& exchange) {
     tool["type"].forbid(R"("function")");
     const Field function = tool["function"];
     chat.tools.push_back(make_tool(function["name"].text(), function, function["parameters"]));
+    check_tool_count(body["tools"], chat.tools.size());
   }
   exchange.tool_order.restore(chat.tools);
   read_template_options(body, chat);
@@ -125,7 +126,7 @@ void post_chat_completions(const Exchange& exchange) {
 
 void post_apply_template(const Exchange& exchange) {
   const MarkedText text = render_prompt(exchange.engine, read_conversation(exchange)).text;
-  exchange.send({{"prompt", text.str()}, {"tokens", exchange.engine.tokenizer().encode(text)}});
+  exchange.send({{"prompt", text.str()}, {"tokens", encode_text(exchange.engine, text)}});
 }
 
 }  // namespace lode

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "server/errors.hpp"
 #include "server/image_parts.hpp"
 
 namespace lode {
@@ -94,12 +95,25 @@ Role read_role(const Field& role) {
   role.mismatch("system, developer, user, assistant or tool");
 }
 
-Tool make_tool(const std::string& name, const Field& declaration, const Field& parameters) {
+void check_tool_count(const Field& list, size_t count) {
+  constexpr size_t kMostTools = 4096;
+  if (count > kMostTools) {
+    throw HttpError(
+        400, fmt::format("{}: expected at most {} tools, found more", list.path(), kMostTools),
+        "invalid_value", list.path());
+  }
+}
+
+void check_tool_name(const std::string& name, const Field& declaration) {
   constexpr size_t kLongestName = 200;
   if (name.empty() || name.size() > kLongestName || name.find_first_of("<>\n") != name.npos) {
     declaration["name"].mismatch(
         fmt::format("1 to {} bytes without <, > or a newline", kLongestName));
   }
+}
+
+Tool make_tool(const std::string& name, const Field& declaration, const Field& parameters) {
+  check_tool_name(name, declaration);
   Json function = {{"name", name}};
   if (const Field description = declaration["description"]) {
     function["description"] = description.text();

@@ -32,6 +32,9 @@ void append_part(std::string& text, std::string_view part);
 
 /// `declaration` may have a description, and `parameters` is a JSON Schema.
 Tool make_tool(const std::string& name, const Field& declaration, const Field& parameters);
+// These refuse what is past the limits. `count` is of the tools that `list` has given so far.
+void check_tool_name(const std::string& name, const Field& declaration);
+void check_tool_count(const Field& list, size_t count);
 
 /// An object, or a string that holds one, as the text of an object.
 std::string read_arguments(const Field& arguments);

@@ -70,7 +70,7 @@ void post_tokenize(const Exchange& exchange) {
 
   Json tokens = Json::array();
   for (const Token token :
-       tokenizer.encode(parse_special ? MarkedText(text) : MarkedText::foreign(text))) {
+       encode_text(exchange.engine, parse_special ? MarkedText(text) : MarkedText::foreign(text))) {
     const std::string_view piece = tokenizer.piece(token);
     if (!with_pieces) {
       tokens.push_back(token);

@@ -13,14 +13,14 @@ Field details(const Field& typed) {
 }
 
 void narrow(ToolChoice& choice, const std::vector<Field>& references) {
+  std::set<std::string_view> offered;
+  for (const Tool& tool : choice.tools) offered.insert(tool.name);
   std::set<std::string> names;
   for (const Field& reference : references) {
     const Field name = details(reference)["name"];
     const Field space = reference["namespace"];
     const std::string whole = space ? space.text() + '.' + name.text() : name.text();
-    if (!std::ranges::contains(choice.tools, whole, &Tool::name)) {
-      name.mismatch("the name of one of the tools");
-    }
+    if (!offered.contains(whole)) name.mismatch("the name of one of the tools");
     names.insert(whole);
   }
   std::erase_if(choice.tools, [&](const Tool& tool) { return !names.contains(tool.name); });

@@ -7,12 +7,14 @@
 #include "engine/engine.hpp"
 #include "ops/backend.hpp"
 #include "server/errors.hpp"
+#include "server/query.hpp"
 #include "server/routes.hpp"
 
 namespace lode {
 namespace {
 
 constexpr double kLongestWait = 3600;
+constexpr double kReserveWait = 60;
 constexpr size_t kLongestFilename = 200;
 
 /// A web page cannot send this type without the browser asking first.
@@ -31,10 +33,9 @@ void require_json(const HttpRequest& request) {
       "invalid_value", name);
 }
 
-std::chrono::duration<double> read_wait(const HttpRequest& request) {
+std::chrono::duration<double> read_wait(const HttpRequest& request, double seconds) {
   const std::string_view text = request.parameter("wait");
-  double seconds = 0;
-  if (text.empty()) return {};
+  if (text.empty()) return std::chrono::duration<double>(seconds);
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
   const bool in_range = seconds >= 0 && seconds <= kLongestWait;  // which NaN is not
   if (error != std::errc() || end != text.data() + text.size() || !in_range) {
@@ -43,10 +44,21 @@ std::chrono::duration<double> read_wait(const HttpRequest& request) {
   return std::chrono::duration<double>(seconds);
 }
 
-void unload(const Exchange& exchange) {
-  if (!exchange.engine.unload(read_wait(exchange.request), exchange.request.cancel)) {
+void require_idle(bool idle) {
+  if (!idle) {
     throw HttpError(409, "a request is in progress: try again later, or add ?wait=SECONDS");
   }
+}
+
+int read_slot(std::string_view path) {
+  while (path.ends_with('/')) path.remove_suffix(1);
+  path.remove_prefix(path.rfind("/slots/") + std::string_view("/slots/").size());
+  int slot = -1;
+  const char* end = path.data() + path.size();
+  if (std::from_chars(path.data(), end, slot).ptr != end || slot < 0 || slot > kLastSlot) {
+    reject("expected /slots/0 to /slots/{}, found /slots/{:.80}", kLastSlot, path);
+  }
+  return slot;
 }
 
 /// A name that is one file inside the folder, on any system.
@@ -71,19 +83,19 @@ void post_load(const Exchange& exchange) {
 
 void post_unload(const Exchange& exchange) {
   require_json(exchange.request);
-  unload(exchange);
+  require_idle(exchange.engine.unload(read_wait(exchange.request, 0), exchange.request.cancel));
   get_health(exchange);
 }
 
 void post_vram(const Exchange& exchange) {
   require_json(exchange.request);
   const auto wanted = static_cast<size_t>(exchange.body["reserve_mib"].integer(0));
-  const auto free_mib = [&] { return exchange.engine.device().free_bytes() >> 20; };
-  if (free_mib() < wanted) unload(exchange);
+  require_idle(exchange.engine.reserve(wanted << 20, read_wait(exchange.request, kReserveWait),
+                                       exchange.request.cancel));
   exchange.send({{"status", "ok"},
                  {"loaded", exchange.engine.loaded()},
                  {"reserve_mib", wanted},
-                 {"free_mib", free_mib()}});
+                 {"free_mib", exchange.engine.device().free_bytes() >> 20}});
 }
 
 void post_slot(const Exchange& exchange) {
@@ -92,9 +104,7 @@ void post_slot(const Exchange& exchange) {
     throw HttpError(501, "the server has nowhere to save a slot: start it with --slot-save-path");
   }
   require_json(request);
-  if (!request.path.ends_with("/slots/0") && !request.path.ends_with("/slots/0/")) {
-    throw HttpError(400, "expected /slots/0, which stands for the conversation that was used last");
-  }
+  const int slot = read_slot(request.path);
   const std::string action(request.parameter("action"));
   const bool saves = action == "save";
   if (!saves && action != "restore") refuse_parameter(request, "action", "save or restore");
@@ -102,9 +112,9 @@ void post_slot(const Exchange& exchange) {
 
   const Stopwatch watch;
   const std::filesystem::path path = exchange.options.slot_folder / name;
-  const ConversationFile file =
-      saves ? exchange.engine.save_conversation(path) : exchange.engine.restore_conversation(path);
-  exchange.send({{"id_slot", 0},
+  const ConversationFile file = saves ? exchange.engine.save_conversation(path, slot)
+                                      : exchange.engine.restore_conversation(path, slot);
+  exchange.send({{"id_slot", slot},
                  {"filename", name},
                  {saves ? "n_saved" : "n_restored", file.tokens},
                  {saves ? "n_written" : "n_read", file.bytes},

@@ -36,7 +36,7 @@ HttpError HttpError::current() {
     return {400, error.what()};
   } catch (const BusyError& error) {
     return {409, error.what()};
-  } catch (const LoadError& error) {
+  } catch (const UnavailableError& error) {
     log_warning("{}", error.what());
     return {503, error.what()};
   } catch (const std::exception& error) {

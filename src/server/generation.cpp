@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/log.hpp"
+#include "engine/device_health.hpp"
 #include "engine/engine.hpp"
 #include "text/tokenizer.hpp"
 
@@ -97,6 +98,7 @@ class Generation {
     add_timings(completion.timings, first);
     if (listener.cancel.stop_requested()) {
       log_info("{}: cancelled after {} tokens", exchange_.request.path, reply_.output_tokens);
+      exchange_.engine.health().require();
       throw HttpError(503, "the server is stopping; send the request again when it is back");
     }
     return has_enough() ? Finish::kCancelled : completion.finish;
@@ -113,11 +115,12 @@ class Generation {
     }
     if (!query_.format.stops.empty()) {  // The engine runs ahead of `parser_`, so it gets its own
       const auto watcher = std::make_shared<ReplyParser>(query_.format);
-      request.is_last = [watcher, &tokenizer = tokenizer_](Token token) {
+      request.judge = [watcher, &tokenizer = tokenizer_](Token token) {
         watcher->push(tokenizer.piece(token));
-        return watcher->stopped_by() != nullptr;
+        if (watcher->stopped_by()) return Verdict::kLast;
+        return watcher->may_be_cut() ? Verdict::kOpen : Verdict::kSettled;
       };
-      std::ranges::for_each(tokens_, request.is_last);
+      std::ranges::for_each(tokens_, request.judge);
     }
     return request;
   }

@@ -82,7 +82,6 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
 
   /// One request and its response. Returns whether another may follow.
   awaitable<bool> exchange() {
-    request_ = {};
     extra_headers_.clear();
     heartbeat_.clear();
     begun_ = streaming_ = head_only_ = false;
@@ -97,6 +96,8 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
     }
     co_await write_response();
     handler_ = {};
+    std::ignore = std::exchange(request_, {});  // An assignment would keep the body's memory
+    body_bytes_ = 0;
     co_return keep_alive_&& socket_.is_open();
   }
 
@@ -116,16 +117,31 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
       throw HttpError(503, fmt::format("{} connections are open; close some", kMaxConnections));
     }
     service_.admit(request_);
+    hold_body(parser.content_length().value_or(0));
     if (boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
       output_ = "HTTP/1.1 100 Continue\r\n\r\n";
       co_await flush();
       close_after(kPatience);
     }
     input_.reserve(kReadBytes);
-    co_await http::async_read(socket_, input_, parser, into(error));
+    while (!error && !parser.is_done()) {
+      co_await http::async_read_some(socket_, input_, parser, into(error));
+      if (parser.chunked()) hold_body(parser.get().body().size());
+    }
     deadline_.cancel();
     request_.body = std::move(parser.get().body());
     co_return check(error) && socket_.is_open();
+  }
+
+  /// Small requests always pass, so that a full server still answers for its health.
+  void hold_body(size_t bytes) {
+    size_t held = bytes - body_bytes_;
+    for (const Connection* other : open_) held += other->body_bytes_;
+    if (held > kMaxHeldBodyBytes && bytes > kReadBytes) {
+      throw HttpError(503, fmt::format("requests in progress hold {} MiB; try again soon",
+                                       kMaxHeldBodyBytes >> 20));
+    }
+    body_bytes_ = bytes;
   }
 
   /// Throws for a request that is wrong, and returns false for one that did not arrive.
@@ -290,6 +306,7 @@ class Connection : public std::enable_shared_from_this<Connection>, Responder {
   std::string output_;
 
   HttpRequest request_;
+  size_t body_bytes_ = 0;  ///< That it has, or has announced
   Headers extra_headers_;
   std::string heartbeat_;
   std::stop_source cancel_;
@@ -312,11 +329,17 @@ class HttpServer::Listener {
 
   tcp::endpoint endpoint() const { return acceptor_.local_endpoint(); }
 
-  void run(HttpService& service) {
-    signals_.async_wait([this](const error_code&, int) { io_.stop(); });
+  void run(HttpService& service, const std::stop_token& stop) {
+    signals_.async_wait([this](const error_code& cancelled, int) {
+      if (!cancelled) io_.stop();
+    });
     asio::co_spawn(io_, accept(service), asio::detached);
-    io_.run();
+    {
+      const std::stop_callback stopper(stop, [this] { io_.stop(); });
+      io_.run();
+    }
 
+    signals_.cancel();
     signals_.clear();  // A second signal ends the process at once
     acceptor_.close();
     for (Connection* connection : open_) connection->wind_down();
@@ -384,6 +407,8 @@ std::string HttpServer::url() const {
   return fmt::format("http://{}:{}", address, endpoint.port());
 }
 
-void HttpServer::run(HttpService& service) { listener_->run(service); }
+void HttpServer::run(HttpService& service, const std::stop_token& stop) {
+  listener_->run(service, stop);
+}
 
 }  // namespace lode

@@ -12,6 +12,7 @@ namespace lode {
 
 inline constexpr size_t kMaxHeadBytes = 64 << 10;
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
+inline constexpr size_t kMaxHeldBodyBytes = 512 << 20;  ///< Of all requests in progress
 inline constexpr size_t kMaxConnections = 512;
 
 /// By their names in lower case.
@@ -74,8 +75,9 @@ class HttpServer {
 
   std::string url() const;
 
-  /// Serves until a signal comes. Then cancels the requests in progress and waits for them.
-  void run(HttpService& service);
+  /// Serves until a signal or `stop` comes. Then cancels the requests in progress and waits for
+  /// them.
+  void run(HttpService& service, const std::stop_token& stop);
 
  private:
   class Listener;

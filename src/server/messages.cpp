@@ -40,7 +40,10 @@ class ConversationReader {
     body["logprobs"].forbid("false");
     body["top_logprobs"].forbid("0");
 
-    for (const Field& tool : body["tools"].items()) read_tool(tool);
+    for (const Field& tool : body["tools"].items()) {
+      read_tool(tool);
+      check_tool_count(body["tools"], chat_.tools.size() + deferred_.size());
+    }
     exchange.tool_order.restore(chat_.tools);
     for (const auto& [name, tool] : deferred_) conversation_.deferred_tools.push_back(tool);
 
@@ -107,17 +110,18 @@ class ConversationReader {
     return block.is_text() ? "text" : block["type"].text_or("text");
   }
 
-  /// A deferred tool is defined where it is loaded, which leaves the prompt before that the same.
+  /// A deferred tool is defined where it is first loaded, which leaves the prompt before that the
+  /// same.
   void append(Message& message, const Field& block, const ServerOptions& options) {
     if (type_of(block) != "tool_reference") return append_content_part(message, block, options);
     const std::string name = block["tool_name"].text();
-    const auto tool = deferred_.find(name);
-    append_part(message.content, tool == deferred_.end() ? name : tool->second.definition);
+    const auto tool = deferred_.extract(name);
+    append_part(message.content, tool ? tool.mapped().definition : name);
   }
 
   Conversation conversation_;
   Chat& chat_ = conversation_.chat;
-  std::map<std::string, Tool> deferred_;
+  std::map<std::string, Tool> deferred_;  ///< That have yet to be loaded
 };
 
 const char* stop_reason(Ending ending) {
@@ -251,7 +255,7 @@ void post_messages(const Exchange& exchange) {
 void post_count_tokens(const Exchange& exchange) {
   const Engine& engine = exchange.engine;
   const Conversation conversation = ConversationReader().read(exchange);
-  const size_t text = engine.tokenizer().encode(render_prompt(engine, conversation).text).size();
+  const size_t text = encode_text(engine, render_prompt(engine, conversation).text).size();
   exchange.send(
       {{"input_tokens", text + engine.images().added_tokens(conversation.chat.images())}});
 }

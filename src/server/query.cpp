@@ -17,6 +17,9 @@ namespace {
 
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
+constexpr size_t kMaxStopTokens = 1024;
+constexpr size_t kMaxTextTokens = 1'000'000;
+constexpr size_t kSliceBytes = 64 << 10;
 
 /// Fields of other servers that would change the answer, each with the value that asks for nothing.
 constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -129,6 +132,17 @@ std::vector<std::string> read_stops(const Field& field) {
                   "context_length_exceeded");
 }
 
+/// The tokens in a text, if a start of it has more than `limit` already.
+std::optional<size_t> estimate_above(const Tokenizer& tokenizer, const MarkedText& text,
+                                     size_t limit) {
+  for (size_t end = 0, tokens = 0; end < text.size();) {
+    const size_t begin = std::exchange(end, std::min(end + kSliceBytes, text.size()));
+    tokens += tokenizer.encode(text.slice(begin, end)).size();
+    if (tokens > limit) return tokens * text.size() / end;
+  }
+  return std::nullopt;
+}
+
 Query read_query(const Engine& engine, const Field& body, std::vector<Token> prompt, bool thinking,
                  std::span<const ImageFile> images = {}) {
   for (const auto& [name, neutral] : kUnsupported) body[name].forbid(neutral);
@@ -148,6 +162,9 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
     request.max_tokens = std::min<int64_t>(request.max_tokens, limit.integer(1, INT64_MAX));
   }
   request.stop_tokens = read_tokens(engine, body["stop_token_ids"]);
+  if (request.stop_tokens.size() > kMaxStopTokens) {
+    body["stop_token_ids"].mismatch(fmt::format("at most {} ids", kMaxStopTokens));
+  }
   if (!body["ignore_eos"].flag_or(false)) {
     std::ranges::copy(engine.stop_tokens(), std::back_inserter(request.stop_tokens));
   }
@@ -157,6 +174,8 @@ Query read_query(const Engine& engine, const Field& body, std::vector<Token> pro
     if (const Field count = prefix["tokens"]) request.pinned_tokens = count.integer(0);
     if (const Field count = prefix["messages"]) request.pinned_messages = count.integer(0);
   }
+  if (const Field slot = body["id_slot"])
+    request.label = std::max<int>(slot.integer(-1, kLastSlot), 0);
   query.format.stops = read_stops(body.any_of({"stop", "stop_sequences"}));
   query.stream = body["stream"].flag_or(false);
   query.report_progress = body["return_progress"].flag_or(false);
@@ -196,15 +215,21 @@ Prompt render_prompt(const Engine& engine, const Conversation& conversation) {
 }
 
 std::vector<Token> encode_prompt(const Engine& engine, const MarkedText& text) {
-  constexpr size_t kSliceBytes = 64 << 10;
   constexpr size_t kBytesPerToken = 8;  // which hardly any text that fits exceeds
   const size_t context = engine.context_size();
   if (text.size() > std::max(kSliceBytes, kBytesPerToken * context)) {
     // A cut adds a few tokens to the hundreds in a slice, so twice the context leaves no doubt.
-    for (size_t end = 0, tokens = 0; end < text.size();) {
-      const size_t begin = std::exchange(end, std::min(end + kSliceBytes, text.size()));
-      tokens += engine.tokenizer().encode(text.slice(begin, end)).size();
-      if (tokens > 2 * context) refuse_overflow(tokens * text.size() / end, engine.context_size());
+    const auto tokens = estimate_above(engine.tokenizer(), text, 2 * context);
+    if (tokens) refuse_overflow(*tokens, engine.context_size());
+  }
+  return engine.tokenizer().encode(text);
+}
+
+std::vector<Token> encode_text(const Engine& engine, const MarkedText& text) {
+  if (text.size() > kMaxTextTokens) {
+    if (const auto tokens = estimate_above(engine.tokenizer(), text, kMaxTextTokens)) {
+      reject("expected a text of at most {} tokens, found about {}: send it in parts",
+             kMaxTextTokens, *tokens);
     }
   }
   return engine.tokenizer().encode(text);

@@ -17,6 +17,9 @@ namespace lode {
 
 class Engine;
 
+/// For `id_slot`, which is Request::label.
+inline constexpr int kLastSlot = 255;
+
 struct Query {
   Request request;  ///< `max_tokens` is positive, and fits the context
   ReplyFormat format;
@@ -43,6 +46,8 @@ Prompt render_prompt(const Engine& engine, const Conversation& conversation);
 
 /// Refuses a text that is far too long for the context without encoding all of it.
 std::vector<Token> encode_prompt(const Engine& engine, const MarkedText& text);
+/// For a text that the model will not read. Refuses one of over a million tokens in the same way.
+std::vector<Token> encode_text(const Engine& engine, const MarkedText& text);
 
 // These read the sampling, limits and stops of `body`, and refuse the fields that Lode would have
 // to ignore. A prompt that does not fit is the 400 that makes agents compact their history.

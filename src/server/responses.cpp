@@ -26,11 +26,15 @@ std::string prompt_name(const std::string& space, const std::string& name) {
 void read_tools(const Field& list, const std::string& space, Chat& chat, ClientTools& tools) {
   for (const Field& field : list.items()) {
     const std::string type = field["type"].text();
-    if (type == "namespace")
-      read_tools(field["tools"], prompt_name(space, field["name"].text()), chat, tools);
-    if (type != "function" && type != "custom") continue;
+    if (type != "function" && type != "custom" && type != "namespace") continue;
 
     const std::string name = prompt_name(space, field["name"].text());
+    if (type == "namespace") {
+      check_tool_name(name, field);
+      read_tools(field["tools"], name, chat, tools);
+      continue;
+    }
+    check_tool_count(list, chat.tools.size() + 1);
     tools.try_emplace(name, ClientTool{space, field["name"].text(), type == "custom"});
     if (type == "function") {
       chat.tools.push_back(make_tool(name, field, field["parameters"]));

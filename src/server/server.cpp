@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
+#include "engine/device_health.hpp"
+#include "engine/engine.hpp"
 #include "server/access.hpp"
 #include "server/errors.hpp"
 #include "server/routes.hpp"
@@ -113,11 +115,14 @@ void check_server_options(const ServerOptions& options) {
   }
 }
 
-void serve(Engine& engine, const ServerOptions& options) {
+void serve(Engine& engine, const ServerOptions& options,
+           const std::function<void(const std::string& url)>& on_listening) {
   HttpServer server = listen(options);
   Service service(engine, options);
   log_info("listening on {}", server.url());
-  server.run(service);
+  if (on_listening) on_listening(server.url());
+  server.run(service, engine.health().lost());
+  engine.health().require();
   log_info("stopped");
 }
 

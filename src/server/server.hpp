@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,9 @@ struct ServerOptions {
 /// model is loaded, so that a mistake costs no wait.
 void check_server_options(const ServerOptions& options);
 
-/// Logs "listening on http://HOST:PORT" and answers requests until SIGINT or SIGTERM.
-void serve(Engine& engine, const ServerOptions& options);
+/// Logs "listening on http://HOST:PORT" and answers requests until SIGINT or SIGTERM. If the device
+/// is lost, it ends the requests and throws a LostDeviceError.
+void serve(Engine& engine, const ServerOptions& options,
+           const std::function<void(const std::string& url)>& on_listening = {});
 
 }  // namespace lode

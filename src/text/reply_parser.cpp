@@ -55,6 +55,9 @@ class ReplyParser::State {
   }
 
   bool thinking() const { return thinking_; }
+  bool may_be_cut() const {
+    return !thinking_ && !call_ && (stops_.holds_back() || !space_.empty() || !pending_.empty());
+  }
   const std::string* stopped_by() const { return stops_.found(); }
   const std::vector<std::string>& rejected_calls() const { return rejected_calls_; }
 
@@ -221,6 +224,8 @@ std::vector<Delta> ReplyParser::push(std::string_view piece) { return state_->pu
 std::vector<Delta> ReplyParser::finish(bool cut_off) { return state_->finish(cut_off); }
 
 bool ReplyParser::thinking() const { return state_->thinking(); }
+
+bool ReplyParser::may_be_cut() const { return state_->may_be_cut(); }
 
 const std::string* ReplyParser::stopped_by() const { return state_->stopped_by(); }
 

@@ -55,6 +55,9 @@ class ReplyParser {
   /// Whether the reply is inside its thinking.
   bool thinking() const;
 
+  /// Whether a stop string could still take the answer's last bytes with it.
+  bool may_be_cut() const;
+
   /// The stop string that ended the answer, or null. After one, all input is ignored.
   const std::string* stopped_by() const;
 

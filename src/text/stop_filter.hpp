@@ -20,6 +20,8 @@ class StopFilter {
   /// What was held back as the possible start of a stop string.
   std::string flush() { return std::exchange(held_, {}); }
 
+  bool holds_back() const { return !held_.empty(); }
+
   /// Null until one is found. From then on nothing passes.
   const std::string* found() const { return found_ < stops_.size() ? &stops_[found_] : nullptr; }
 

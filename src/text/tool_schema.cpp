@@ -25,21 +25,29 @@ const Json& member(const Json& object, std::string_view key) {
   return found == object.end() ? null : *found;
 }
 
+/// With references, a schema can be far more work than it is long. Parameters that are left when so
+/// many steps are spent have no type.
+constexpr size_t kMostSteps = 4'000'000;
+
 /// `schema`, and every schema that it refers to or combines.
-std::vector<const Json*> alternatives(const Json& schema, const Json& root) {
+std::vector<const Json*> alternatives(const Json& schema, const Json& root, size_t& steps) {
   constexpr size_t kMost = 256;
+  constexpr size_t kReferenceSteps = 32;
   std::vector<const Json*> found{&schema};
   const auto add = [&](const Json& other) {
+    ++steps;
     if (found.size() < kMost && !std::ranges::contains(found, &other)) found.push_back(&other);
   };
   // NOLINTNEXTLINE(modernize-loop-convert): the vector grows.
   for (size_t i = 0; i < found.size(); ++i) {
     const Json& current = *found[i];
+    steps += current.size();
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& other : member(current, key)) add(other);
     }
     const auto* reference = member(current, "$ref").get_ptr<const std::string*>();
     if (!reference || !reference->starts_with('#')) continue;
+    steps += kReferenceSteps + reference->size();
     try {
       add(root.at(Json::json_pointer(reference->substr(1))));
     } catch (const Json::exception&) {
@@ -49,9 +57,10 @@ std::vector<const Json*> alternatives(const Json& schema, const Json& root) {
   return found;
 }
 
-uint8_t allowed_types(const Json& schema, const Json& root) {
+uint8_t allowed_types(const Json& schema, const Json& root, size_t& steps) {
   uint8_t types = 0;
-  for (const Json* option : alternatives(schema, root)) {
+  for (const Json* option : alternatives(schema, root, steps)) {
+    steps += member(*option, "type").size() + member(*option, "enum").size();
     for (const Json& name : member(*option, "type")) {
       if (name.is_string()) types |= type_bit(name.get_ref<const std::string&>());
     }
@@ -78,9 +87,11 @@ std::optional<Json> read_value(std::string_view text) {
 ToolSchema::ToolSchema(const Tool& tool) {
   const Json definition = parse_json(tool.definition, "a tool's definition");
   const Json& root = member(member(definition, "function"), "parameters");
-  for (const Json* option : alternatives(root, root)) {
+  size_t steps = 0;
+  for (const Json* option : alternatives(root, root, steps)) {
     for (const auto& property : member(*option, "properties").items()) {
-      types_[property.key()] |= allowed_types(property.value(), root);
+      if (steps > kMostSteps) return;
+      types_[property.key()] |= allowed_types(property.value(), root, steps);
     }
   }
 }

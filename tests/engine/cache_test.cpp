@@ -154,6 +154,42 @@ TEST_P(Cache, ACancelledPromptResumesWhereItStopped) {
   EXPECT_GE(cached(request.prompt), std::min(read, 499));
 }
 
+TEST_P(Cache, AnAnswerThatIsCutShortGoesOnAsIfItHadEndedThere) {
+  options.cache.disk_mib = 0;
+  Request request = request_for(turn(246) + turn(4));  // so that the cut may lie in either page
+  request.sampling.temperature = 30;                   // which has most drafts accepted
+  request.sampling.seed = 1;
+  const Tokens question = turn(5) + turn(4);
+  for (const auto& [kept, lost] : {std::pair(0, 2), {1, 2}, {2, 3}, {5, 9}, {7, 2}}) {
+    const auto next_turn = [&](int dropped) {
+      request.max_tokens = 20;
+      request.judge = [=, count = 0](Token) mutable {
+        if (++count == kept + dropped) return Verdict::kLast;
+        return count > kept || (count == 1 && kept > 1) ? Verdict::kOpen : Verdict::kSettled;
+      };
+      Tokens answer = restart().generate(request).tokens;
+      answer.resize(kept);
+      const Completion next = ask(request.prompt + answer + question);
+      EXPECT_EQ(next.timings.cached_tokens, 250 + kept);
+      return next.tokens;
+    };
+    EXPECT_EQ(next_turn(lost), next_turn(1)) << kept;
+  }
+}
+
+TEST_P(Cache, AnAnswerEndsOnlyOnceTheTurnBeforeIsOnDisk) {
+  restart();
+  Tokens prompt = turn(300) + turn(4);
+  int resumed = 0;
+  for (int exchange = 0; exchange < 8; ++exchange) {
+    const Completion completion = ask(prompt);
+    resumed = completion.timings.cached_tokens;
+    if (exchange < 7) prompt = prompt + completion.tokens + turn(30) + turn(4);
+  }
+  Engine after_a_kill(folder / "model.gguf", options);
+  EXPECT_GE(after_a_kill.generate(request_for(prompt)).timings.cached_tokens, resumed);
+}
+
 TEST_P(Cache, ASavedConversationIsPrivateAndGrowsByWhatIsNew) {
   restart();
   const Tokens next = converse(600);
@@ -311,12 +347,17 @@ TEST_P(Cache, OddsAreThoseOfTheLogitsInAnyCompany) {
     listener.on_odds = [&](const Odds& odds) { all.push_back(odds); };
     const Completion completion = engine->generate(request, listener);
     EXPECT_EQ(completion.tokens.size(), all.size());
+    EXPECT_TRUE(tiny().arch == Arch::kLlama || completion.timings.drafts_accepted > 0);
     return all;
   };
   Request request = request_for(turn(20));
   request.max_tokens = 12;
+  request.sampling.temperature = 30;  // which has most drafts accepted
+  request.sampling.seed = 1;
+  Request second = request;
+  second.prompt = turn(20);
   auto drafted = std::async(std::launch::async, [&] { return engine->generate(request).tokens; });
-  auto other = std::async(std::launch::async, odds_for, request_for(turn(20)));
+  auto other = std::async(std::launch::async, odds_for, second);
   const std::vector<Odds> odds = odds_for(request);
   const Tokens answer = drafted.get();
   other.get();

@@ -175,7 +175,9 @@ TEST_P(Requests, PenaltiesAndBiasSteerThePick) {
 TEST_P(Requests, NothingIsCommittedPastTheTokenThatIsLast) {
   for (int length = 1; length <= 5; ++length) {
     Request request = hot_request(10, 30);
-    request.is_last = [left = length](Token) mutable { return --left == 0; };
+    request.judge = [left = length](Token) mutable {
+      return --left == 0 ? Verdict::kLast : Verdict::kSettled;
+    };
     const Completion completion = scheduler->generate(request);
     EXPECT_EQ(completion.finish, Finish::kStop);
     expect_continued(hot_request(10, 30), completion.tokens, 10 + length - 1);

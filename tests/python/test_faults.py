@@ -93,6 +93,7 @@ def test_kills_at_random_moments(server, judge, pytestconfig):
     for talk in conversations:
         talk.check(judge)
     print("Finished turns lost by a kill:", {count: lost.count(count) for count in set(lost)})
+    assert max(lost) <= 1  # which was on its way to the disk
 
 
 def test_damaged_files(server, judge, tmp_path, pytestconfig):

@@ -105,11 +105,14 @@ def test_a_prompt_that_goes_on_after_a_stop_string_reads_only_what_is_new(server
     assert second["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
 
 
-def test_a_turn_after_a_longer_stop_string_resumes_before_the_answer(server):
-    with server() as (_, url):
-        first = chat(url, stop=["o th"]).json
-        read = cached(url, [*HELLO, first["choices"][0]["message"], *HELLO])
-    assert first["usage"]["prompt_tokens"] - 16 < read < first["usage"]["prompt_tokens"]
+@pytest.mark.parametrize("drafting", ["1", "4"])
+def test_a_turn_after_a_longer_stop_string_reads_only_what_is_new(server, drafting):
+    with server("--spec", drafting) as (_, url):
+        first = chat(url, stop=[" there!"]).json
+        message = first["choices"][0]["message"]
+        read = cached(url, [*HELLO, message, *HELLO])
+    assert message["content"] == "Hello"
+    assert read == first["usage"]["total_tokens"] - 2
 
 
 def test_unloading_loses_no_conversation(server):
@@ -164,6 +167,21 @@ def test_a_saved_slot_is_restored_after_a_restart(server, tmp_path):
         assert cached(url, messages) == read
 
 
+def test_each_slot_is_the_last_conversation_that_named_it(server, tmp_path):
+    options = "--disk-cache-mib", "0", "--slot-save-path", tmp_path
+    with server(*options) as (_, url):
+        named = chat(url, id_slot=3).json
+        _, read = converse(url)
+        assert slot(url, "save", "other.bin").json["n_saved"] == read
+        saved = slot(url, "save", number=3).json
+    assert (saved["id_slot"], saved["n_saved"]) == (3, named["usage"]["total_tokens"])
+    with server(*options) as (_, url):
+        assert slot(url, "restore", number=1).status == 200
+        assert slot(url, "restore", "other.bin").json["n_restored"] == read
+        assert slot(url, "save", "again.bin", number=1).json["n_saved"] == saved["n_saved"]
+        assert cached(url, [*HELLO, named["choices"][0]["message"], *HELLO]) == saved["n_saved"]
+
+
 def test_a_slot_that_cannot_be_saved_or_restored_says_why(server, tmp_path):
     with server() as (_, url):
         assert slot(url, "save").status == 501
@@ -175,7 +193,8 @@ def test_a_slot_that_cannot_be_saved_or_restored_says_why(server, tmp_path):
             (slot(url, "save", "notes.txt"), "not a conversation"),
             (slot(url, "restore", "absent"), "absent"),
             (slot(url, "erase"), "save or restore"),
-            (slot(url, "save", number=1), "/slots/0"),
+            (slot(url, "save", number=1), '"id_slot": 1'),
+            *((slot(url, "save", number=n), "/slots/255") for n in (-1, 256, "x", 1 << 40)),
         ]:
             assert answer.status == 400
             assert cause in answer.json["error"]["message"]

@@ -96,7 +96,8 @@ NodeId CallRules::strict_parameters(const Tool& tool) {
   const Json definition = parse_json(tool.definition, "a tool's definition");
   const auto parameters = definition.at("function").find("parameters");
   if (parameters == definition.at("function").end()) return kReturn;
-  Schema schema(*parameters, fmt::format("the parameters of the strict tool {}", tool.name));
+  Schema schema(*parameters, fmt::format("the parameters of the strict tool {}", tool.name),
+                steps_);
   ValueRules values(grammar_, schema);
   const ToolSchema reader(tool);
 

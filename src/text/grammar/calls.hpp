@@ -39,6 +39,7 @@ class CallRules {
   NodeId parameter_value(NodeId rule, NodeId next);
 
   Grammar& grammar_;
+  size_t steps_ = 0;  // of all strict tools together
   NodeId any_parameters_ = kNever;
   std::map<CharacterSet, NodeId> texts_;
   std::map<CharacterSet, NodeId> characters_;

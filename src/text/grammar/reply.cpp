@@ -11,7 +11,8 @@ namespace {
 
 NodeId answer_rule(Grammar& grammar, const AnswerSchema& answer) {
   const Json root = parse_json(answer.json, answer.name);
-  Schema schema(root, answer.name);
+  size_t steps = 0;
+  Schema schema(root, answer.name, steps);
   return ValueRules(grammar, schema).rule(schema.root());
 }
 

@@ -63,7 +63,8 @@ bool includes(const std::vector<const Json*>& values, const Json& value) {
 
 }  // namespace
 
-Schema::Schema(const Json& root, std::string name) : root_(root), name_(std::move(name)) {
+Schema::Schema(const Json& root, std::string name, size_t& steps)
+    : root_(root), name_(std::move(name)), steps_(steps) {
   check(root, "#", 0);
   for (const Json* schema : with_one_of_) check_exclusive(*schema);
 }
@@ -110,6 +111,7 @@ void Schema::check_keyword(const Json& schema, const std::string& keyword, const
   }
   if (keyword == "oneOf") with_one_of_.push_back(&schema);
   if (keyword == "pattern") {
+    spend(std::min(text(value).size(), kMaxPatternBytes));
     try {
       parse_pattern(text(value));
     } catch (const InputError& error) {

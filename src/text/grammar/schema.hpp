@@ -60,8 +60,9 @@ struct Form {
 /// Every function throws an InputError that names the keyword and its place.
 class Schema {
  public:
-  /// Checks all of `root`, which must outlive this. Errors start with `name`.
-  Schema(const Json& root, std::string name);
+  /// Checks all of `root`, which must outlive this. Errors start with `name`. Schemas that share
+  /// `steps` share kMaxSchemaSteps.
+  Schema(const Json& root, std::string name, size_t& steps);
 
   Terms root() const { return {&root_}; }
 
@@ -94,7 +95,7 @@ class Schema {
   std::string name_;
   std::map<const Json*, std::string> places_;  ///< Of all subschemas, as JSON pointers
   Terms with_one_of_;
-  size_t steps_ = 0;
+  size_t& steps_;
 };
 
 }  // namespace lode::grammar

@@ -12,7 +12,8 @@ namespace {
 
 class EmulatedDriver final : public Driver {
  public:
-  explicit EmulatedDriver(std::string_view broken_kernel) : broken_kernel_(broken_kernel) {}
+  EmulatedDriver(std::string_view broken_kernel, std::function<void()> on_wait)
+      : broken_kernel_(broken_kernel), on_wait_(std::move(on_wait)) {}
 
   const Card& card() const override { return card_; }
   std::string software() const override { return "emulator"; }
@@ -42,6 +43,7 @@ class EmulatedDriver final : public Driver {
     return std::make_unique<EmulatedGraph>(*this, launches);
   }
   void synchronise() override {
+    if (on_wait_) on_wait_();
     if (running_.valid()) running_.get();
   }
   bool idle() override {
@@ -78,6 +80,7 @@ class EmulatedDriver final : public Driver {
   }
 
   std::string broken_kernel_;  // which does nothing
+  std::function<void()> on_wait_;
   std::future<void> running_;
   Card card_ = {.name = "emulated GPU",
                 .capability = 86,
@@ -90,8 +93,8 @@ class EmulatedDriver final : public Driver {
 
 }  // namespace
 
-std::unique_ptr<Driver> open_driver(std::string_view broken_kernel) {
-  return std::make_unique<EmulatedDriver>(broken_kernel);
+std::unique_ptr<Driver> open_driver(std::string_view broken_kernel, std::function<void()> on_wait) {
+  return std::make_unique<EmulatedDriver>(broken_kernel, std::move(on_wait));
 }
 
 }  // namespace lode::gpu::emulator
