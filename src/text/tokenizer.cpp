@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/error.hpp"
+#include "base/thread_pool.hpp"
 #include "formats/gguf.hpp"
 #include "text/bpe.hpp"
 #include "text/pre_tokenizer.hpp"
@@ -48,6 +49,20 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
     vocabulary.kinds.push_back(kind_of(type));
   }
   return vocabulary;
+}
+
+/// A long text is encoded in parts of at least this size, side by side.
+constexpr size_t kPartBytes = 32 << 10;
+constexpr size_t kMostParts = 8;
+
+/// The first place from `from` on where a letter meets a space or a new line, or else the end. No
+/// word, and no character's normal form, reaches across such a place or depends on its other side.
+size_t next_seam(std::string_view text, size_t from) {
+  for (size_t at = std::max<size_t>(from, 1); at < text.size(); ++at) {
+    const int letter = text[at - 1] | ' ';
+    if ((text[at] == ' ' || text[at] == '\n') && letter >= 'a' && letter <= 'z') return at;
+  }
+  return text.size();
 }
 
 /// Appends words to one list of tokens. Most words of a long text have come before, and their
@@ -113,6 +128,7 @@ struct Tokenizer::Tables {
   std::vector<size_t> offsets;  ///< Of each token in `pieces`, and of their end
   std::vector<Token> added;     ///< In the order of their text
   std::array<bool, 256> starts_added{};
+  bool added_has_seam = false;
   std::vector<Token> unused;
   std::vector<Token> stops;
   std::optional<Token> bos;
@@ -136,6 +152,7 @@ Tokenizer::Tables::Tables(const Vocabulary& vocabulary)
       pieces += text;
       added.push_back(token);
       starts_added[static_cast<uint8_t>(text[0])] = true;
+      added_has_seam |= next_seam(text, 0) < text.size();
     }
     offsets.push_back(pieces.size());
   }
@@ -208,11 +225,26 @@ Tokenizer::~Tokenizer() = default;
 int Tokenizer::size() const { return static_cast<int>(tables_->kinds.size()); }
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
-  return tables_->encode(text, {});
+  return encode(MarkedText(std::string(text)));
 }
 
 std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
-  return tables_->encode(text.str(), text.foreign_ranges());
+  const size_t count = std::min(text.size() / kPartBytes, kMostParts);
+  if (count < 2 || tables_->added_has_seam)
+    return tables_->encode(text.str(), text.foreign_ranges());
+
+  std::vector<size_t> seams{0};
+  for (size_t part = 1; part <= count; ++part) {
+    seams.push_back(next_seam(text.str(), std::max(seams.back(), text.size() * part / count)));
+  }
+  std::vector<std::vector<Token>> parts(count);
+  const auto tasks = static_cast<int>(count);
+  ThreadPool(tasks, ThreadPool::Spin{}).run(tasks, [&](int index, int /*thread*/) {
+    const MarkedText part = text.slice(seams[index], seams[index + 1]);
+    parts[index] = tables_->encode(part.str(), part.foreign_ranges());
+  });
+  for (const std::vector<Token>& part : std::span(parts).subspan(1)) parts[0].append_range(part);
+  return std::move(parts[0]);
 }
 
 std::string_view Tokenizer::piece(Token token) const {

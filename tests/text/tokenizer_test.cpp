@@ -173,6 +173,27 @@ TEST(Tokenizer, TakesLongWordsInItsStride) {
   EXPECT_EQ(tokenizer.encode(repeat("\u0307\u0323", kLength / 4)).size(), kLength);
 }
 
+TEST(Tokenizer, EncodesALongTextAsItsPartsInTurn) {
+  std::mt19937 random(5);
+  const std::vector<std::string> parts = {"a", "b", "'s", " ",      "\n",
+                                          "1", ".", "e",  "\u0301", "<think>"};
+  for (const char* dialect : {"qwen35", "qwen2", "smollm"}) {
+    Builder builder({{"a", "b"}, {"Ġ", "a"}, {"Ġ", "Ġ"}, {"Ġ", "Ċ"}, {".", "Ċ"}, {"a", "Ġ"}});
+    builder.vocabulary.pre_tokenizer = dialect;
+    const Tokenizer tokenizer(builder.vocabulary);
+    MarkedText text;
+    Tokens expected;
+    while (text.size() < 300'000) {  // An added token parts each from the next
+      MarkedText part(draw(random, parts, 3000));
+      part += MarkedText::foreign(draw(random, parts, 3000));
+      part += "<|im_end|>";
+      expected.append_range(tokenizer.encode(part));
+      text += part;
+    }
+    EXPECT_TRUE(tokenizer.encode(text) == expected) << dialect;
+  }
+}
+
 TEST(Tokenizer, NamesWhatIsWrong) {
   const auto refusal = [](const std::string& part) {
     return ThrowsMessage<InputError>(HasSubstr(part));
