@@ -18,6 +18,9 @@ constexpr int kShortContext = 4096;
 /// A row of logits takes a megabyte, so passes that keep them all are short by default.
 constexpr int kLogitPassRows = 256;
 
+/// A longer pass is no faster, and a card cannot launch 65,536 rows of blocks.
+constexpr int kMostPassRows = 32 << 10;
+
 /// The most slots that the plan chooses.
 constexpr int kManySlots = 8;
 
@@ -87,7 +90,7 @@ class Planner {
     if (demand.rows == 0) {
       chosen_.rows = std::min(device.prompt_rows(), demand.all_logits ? kLogitPassRows : INT_MAX);
     }
-    chosen_.rows = round_up(chosen_.rows, kPromptAlignment);
+    chosen_.rows = round_up(std::min(chosen_.rows, kMostPassRows), kPromptAlignment);
     chosen_.slots = std::max(demand.slots, 1);
     chosen_.offload.kv_resident.reset();
   }

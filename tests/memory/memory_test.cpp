@@ -57,6 +57,16 @@ TEST(Plan, GivesUpContextAndThenRows) {
   EXPECT_EQ(plan({}, 1300).capacity.rows, 256);
 }
 
+TEST(Plan, KeepsPassesWithinWhatACardCanLaunch) {
+  EXPECT_EQ(plan({.rows = 1 << 17}, 1000000).capacity.rows, 1 << 15);
+}
+
+TEST(Plan, RefusesCodesForHeadsThatCannotBeMixed) {
+  const Footprint model{.shape = {.attention = {.head_size = 96}}, .trained_context = 4096};
+  EXPECT_THAT([&] { make_plan(model, {.kv = kKvInt8}, SizedDevice(), {10000 * kMiB}); },
+              ThrowsMessage<InputError>(AllOf(HasSubstr("have 96"), HasSubstr("--kv fp16"))));
+}
+
 TEST(Plan, ChoosesSlotsThatCostNoContext) {
   EXPECT_EQ(plan({.slots = 0}, 100000).capacity.pages, 8 * 1025);
   EXPECT_EQ(plan({.slots = 0}, 3700).context, 65536);

@@ -13,10 +13,11 @@ namespace lode::test {
 
 /// Reads a prompt and a window, of which two rows are kept. Then moves the sequence to another slot
 /// and other pages of another backend, and expects the same bytes from there on.
-inline void expect_moved_state_to_resume(const Model& model, Device& device, int prompt) {
+inline void expect_moved_state_to_resume(const Model& model, Device& device, int prompt,
+                                         const OffloadOptions& offload = {}) {
   constexpr int kWindow = 4;
   const std::vector<Token> tokens = Random(3).tokens(prompt + 3 * kWindow, 256);
-  const Demand demand{.context = 2 * kPageSize, .slots = 2, .rows = prompt};
+  Demand demand{.context = 2 * kPageSize, .slots = 2, .rows = prompt};
   Runner live(model, device, demand);
   Sequence& sequence = live.restart(0, tokens);
   live.run(Path::kPrompt, {0, prompt}, reading_program(live.weights()));
@@ -24,6 +25,7 @@ inline void expect_moved_state_to_resume(const Model& model, Device& device, int
   live.run(Path::kDecode, {0, kWindow}, reading_program(live.weights()));
   sequence.position += 2;
 
+  demand.offload = offload;
   Runner other(model, device, demand);
   other.cover(0, 1);
   Sequence& moved = other.restart(1, tokens);
