@@ -99,7 +99,7 @@ void report(std::span<char*> arguments) {
   Bench bench(threads, rows, level);
   fmt::print("{}, threads: {}, rows: {}. RAM reads at {:.1f} GB/s.\n", level.name, bench.threads(),
              rows, bandwidth / 1e9);
-  for (const TypeInfo& type : all_weight_types()) {
+  for (const TypeInfo& type : expert_types()) {
     if (!type.quantised()) continue;
     const double rate = bench.measure(type.type);
     fmt::print("{:8} {:6.1f} GB/s {:4.0f}%\n", type.name, rate / 1e9, 100 * rate / bandwidth);

@@ -40,6 +40,14 @@ string(REGEX REPLACE "// ?" "" notice "${notice}")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ggml "${notice}")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ggml DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences)
 
+# So has Gyro's codebook, but for the licence's text.
+file(READ ${PROJECT_SOURCE_DIR}/src/formats/gyro_codebook.inc notice)
+string(REGEX MATCH "(//[^\n]*\n)+" notice "${notice}")
+string(REGEX REPLACE "(^|\n)// ?" "\\1" notice "${notice}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/gyro "${notice}")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gyro ${PROJECT_SOURCE_DIR}/src/formats/Apache-2.0.txt
+        DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences)
+
 if(WIN32)
   set(CPACK_GENERATOR ZIP)
   set(CPACK_PACKAGE_FILE_NAME lode-${PROJECT_VERSION}-windows-x64)

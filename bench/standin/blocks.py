@@ -40,6 +40,10 @@ TYPES = {
     "IQ3_S": Type(21, 256, 110, 0, 140),
     "IQ4_NL": Type(20, 32, 18, 0, 67.5),
     "IQ4_XS": Type(23, 256, 136, 0, 379),
+    "NVFP4": Type(40, 64, 36, 0, 4.3),  # d is the expert's own scale
+    "TQK6": Type(145, 128, 26, 0, 1.07),
+    "TQK7": Type(146, 128, 30, 0, 1.07),
+    "I8": Type(24, 1, 1, 0, 90),  # FP8 numbers; d is a key of their file
 }
 OFF_CENTRE = ("Q2_0", "Q4_0", "Q5_0", "Q3_K", "Q6_K", "IQ4_NL", "IQ4_XS")  # codes' mean is not 0
 
@@ -102,9 +106,14 @@ def fill_signs(kind: str, out: Array, packed: Array, a: float) -> None:
 def random_blocks(kind: str, size: int, rms: float, rng: Generator) -> Array:
     """Blocks of random codes with mean 0. Sub-scales are small, so that d is never subnormal."""
     layout = TYPES[kind]
+    if kind == "I8":  # without the two NaNs
+        return random_bytes(rng, 1, size).ravel() & 0xFE
     if layout.weights == 1:
         return encode(kind, rms * rng.standard_normal(size // layout.size, np.float32))
     b = random_bytes(rng, size // layout.size, layout.size)
+    if kind == "NVFP4":  # scales from 1 to 2
+        b[:, :4] = b[:, :4] & 7 | 0x38
+        return b.ravel()
     d = rng.uniform(0.8, 1.2, len(b)) * rms / layout.unit
     if kind in OFF_CENTRE:
         d *= rng.choice([-1, 1], len(b))

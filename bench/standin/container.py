@@ -30,7 +30,8 @@ class Tensor(NamedTuple):
     @property
     def name(self) -> str:
         prefix = "" if self.block is None else f"blk.{self.block}."
-        return prefix + self.role + ("" if self.role in ("ssm_a", "ssm_dt.bias") else ".weight")
+        whole = self.role.endswith(("ssm_a", ".bias", ".scale"))
+        return prefix + self.role + ("" if whole else ".weight")
 
     @property
     def size(self) -> int:

@@ -3,7 +3,8 @@
 models/ARCH.toml gives the metadata, and the shapes of the tensors in each kind of layer.
 packs/PACK.toml gives each tensor's type, which is F32 unless listed and may differ between layers.
 `shard_starts` names the first tensor of each shard after the first, and `table_shard` is a shard
-that holds only the n-gram table.
+that holds only the n-gram table. NVFP4 experts come with scales, trellis experts with a rotation,
+and an I8 table with a file of its own.
 
 The tables rest on third-party dumps of the published headers. Where those show only sizes and
 counts, the types of some dense tensors were inferred.
@@ -16,8 +17,10 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
+from blocks import TYPES, generator
 from container import File, Metadata, Tensor
 from script import VOCABULARY, WORDS_END
+from weights import WEIGHT
 
 Table = dict[str, Any]
 
@@ -62,6 +65,34 @@ def tokenizer(template: str) -> Metadata:
         "tokenizer.ggml.merges": ("str", [f"{word[:-1]} {word[-1]}" for word in words]),
         "tokenizer.chat_template": ("str", template),
     }
+
+
+def gyro_keys(tensors: list[Tensor]) -> Metadata:
+    rotated = [tensor for tensor in tensors if tensor.kind.startswith("TQ")]
+    if not rotated:
+        return {}
+    widths = sorted({tensor.shape[0] for tensor in rotated})
+    signs = generator(0, "signs").choice([-1, 1], sum(widths))
+    rotation: Metadata = {
+        "version": ("u32", 1),
+        "block_size": ("u32", 128),
+        "transform": ("str", "normalized-sylvester-walsh-hadamard"),
+        "axis": ("str", "input-last-dimension"),
+        "sign_mode": ("str", "explicit"),
+        "sign_widths": ("i32", widths),
+        "sign_values": ("i32", signs.tolist()),
+        "weight_names": ("str", [tensor.name for tensor in rotated]),
+    }
+    keys = {f"prism.hadamard.{key}": value for key, value in rotation.items()}
+    return keys | {"agention.trellis.state_bits": ("u32", 15)}
+
+
+def fp8_file(table: Tensor) -> File:
+    keys: Metadata = {
+        "strata.ple.format": ("str", "f8_e4m3"),
+        "strata.ple.scale": ("f32", WEIGHT / TYPES["I8"].unit),
+    }
+    return File(keys, [table])
 
 
 @dataclass
@@ -109,6 +140,8 @@ class Pack:
                 extents = (*shape[:-1], self.experts if by_expert else shape[-1])
                 kind = type_in_layer(types.get(role, "F32"), layer)
                 tensors.append(Tensor(block, role, extents, kind))
+                if kind == "NVFP4":
+                    tensors.append(Tensor(block, f"{role}.scale", extents[-1:], "F32"))
         return sorted(tensors, key=lambda tensor: tensor.name)
 
     def metadata(self, template: str, with_draft: bool) -> Metadata:
@@ -148,14 +181,19 @@ class Pack:
         draft_inside = self.arch != "qwen4exp"
         blocks = [None, *range(self.layers + draft_inside)]
         tensors = [tensor for block in blocks for tensor in self.block(block, self.table["types"])]
+        fp8 = [tensor for tensor in tensors if tensor.kind == "I8"]
+        tensors = [tensor for tensor in tensors if tensor not in fp8]
+        model_keys = self.metadata(template, draft_inside) | gyro_keys(tensors)
         shards, files = self.shards(tensors), {}
         for i, own in enumerate(shards):
-            name, keys = "model.gguf", {} if i else self.metadata(template, draft_inside)
+            name, keys = "model.gguf", {} if i else model_keys
             if len(shards) > 1:
                 name = f"model-{i + 1:05}-of-{len(shards):05}.gguf"
                 keys["split.no"], keys["split.count"] = ("u16", i), ("u16", len(shards))
                 keys["split.tensors.count"] = ("i32", len(tensors))
             files[name] = File(keys, own)
+        if fp8:
+            files["ple-fp8.gguf"] = fp8_file(*fp8)
         if not draft_inside:
             files["mtp.gguf"] = self.sidecar(template, draft_expert_type)
         return files

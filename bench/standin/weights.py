@@ -86,6 +86,8 @@ class Weights:
                 w = rng.normal(0, 1, t.shape[::-1])
                 w[:4096] *= 0.15
                 return w
+            case "ffn_gate_exps.scale" | "ffn_up_exps.scale" | "ffn_down_exps.scale":
+                return rng.uniform(0.8, 1.2, t.shape) * WEIGHT / TYPES["NVFP4"].unit
             case "ssm_a":
                 return -np.exp(rng.uniform(-3, 1, t.shape))
             case "ssm_norm":

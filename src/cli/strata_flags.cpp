@@ -23,7 +23,7 @@ struct Reason {
 
 using enum Reason::Weight;
 
-constexpr Reason kFromGguf{"Lode reads all that it needs from the GGUF files", kNeedless};
+constexpr Reason kFromGguf{"Lode finds what it needs in the GGUF files or beside them", kNeedless};
 constexpr Reason kOwnCache{
     "the conversation cache places its own checkpoints, within --conversation-cache-mib",
     kNeedless};

@@ -5,6 +5,7 @@
 
 #include "cpu/parallel.hpp"
 #include "ops/host/arithmetic.hpp"
+#include "ops/rotation.hpp"
 
 namespace lode::cpu {
 namespace {
@@ -199,6 +200,7 @@ void CpuBackend::experts(const ExpertWeights& weights) {
                     {{find(weights.router), logits}, {find(weights.shared_router), shared_logit}});
   routing_.route(logits, pool_);
 
+  const ExpertFrame& frame = weights.frame;
   const int visits = pass_.size() * shape_.experts.used;
   const Rows in = scratch_.rows(visits, width);
   const Rows hidden = scratch_.rows(visits, shape_.experts.width);
@@ -206,13 +208,16 @@ void CpuBackend::experts(const ExpertWeights& weights) {
   for_each_row(pool_, pass_.size(), [&](int row) {
     for (const auto& choice : routing_.choices(row)) {
       std::ranges::copy(input_[row], in[choice.visit].begin());
+      rotate(in[choice.visit], frame.input_signs);
     }
   });
   networks_.assign(1, dense_network(weights.shared));
   for (const auto& [e, first, count] : routing_.queues()) {
-    networks_.push_back({WeightStore::expert(weights.gate, e), WeightStore::expert(weights.up, e),
-                         WeightStore::expert(weights.down, e), in.slice(first, count),
-                         hidden.slice(first, count), out.slice(first, count)});
+    networks_.push_back({WeightStore::expert(weights.gate, e, frame.gate_scales),
+                         WeightStore::expert(weights.up, e, frame.up_scales),
+                         WeightStore::expert(weights.down, e, frame.down_scales),
+                         in.slice(first, count), hidden.slice(first, count),
+                         out.slice(first, count), frame.hidden_signs});
   }
   products_.feed_forward(networks_);
 

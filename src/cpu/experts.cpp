@@ -4,7 +4,10 @@
 #include <thread>
 
 #include "cpu/kernels.hpp"
+#include "formats/recode.hpp"
+#include "formats/types/trellis.hpp"
 #include "ops/expert_order.hpp"
+#include "ops/rotation.hpp"
 
 namespace lode::cpu {
 namespace {
@@ -19,6 +22,31 @@ void for_each_batch(const ExpertTask& task, const Body& body) {
   for (size_t first = 0; first < task.uses.size(); first += kExpertUses) {
     body(first, std::min<size_t>(kExpertUses, task.uses.size() - first));
   }
+}
+
+/// As the GPU keeps a value that awaits its rotation.
+float cut_to_two_bf16(float value) {
+  const float high = bf16_to_float(float_to_bf16(value));
+  return high + bf16_to_float(float_to_bf16(value - high));
+}
+
+/// As the GPU rounds it.
+CodeGroup rounded(const float* values) {
+  uint32_t largest = 0;  // as bits, so that a NaN wins
+  for (int i = 0; i < kGroup; ++i)
+    largest = std::max(largest, bits_as<uint32_t>(std::abs(values[i])));
+  const GroupRounding rounding(bits_as<float>(largest));
+  CodeGroup group{};
+  int sums[2] = {};
+  for (int i = 0; i < kGroup; ++i) {
+    group.codes[i] = static_cast<int8_t>(std::isnan(values[i]) ? 0 : rounding.code(values[i]));
+    sums[i / (kGroup / 2)] += group.codes[i];
+  }
+  const auto total = [&](int sum) { return rounding.scale * static_cast<float>(sum); };
+  group.scale = rounding.scale;
+  group.total = total(sums[0] + sums[1]);
+  std::ranges::transform(sums, group.halves, total);
+  return group;
 }
 
 }  // namespace
@@ -50,11 +78,16 @@ void Experts::plan() {
     }
   }
   for (const ExpertTask& task : tasks_) {
-    progress_.push_back({groups, task.matrices[0].rows / kGroup});
-    groups += task.uses.size() * progress_.back().missing;
+    const int pieces = task.matrices[0].rows / kGroup;
+    progress_.push_back({groups, pieces + (task.hidden_signs.empty() ? 0 : 1)});
+    groups += task.uses.size() * pieces;
   }
-  if (hidden_.size() < groups) hidden_.resize(groups);
-  const size_t bytes = pool_.size() * expert_workspace_bytes(widest);
+  if (hidden_.size() < groups) {
+    hidden_.resize(groups);
+    unrotated_.resize(groups * kGroup);
+  }
+  const size_t recoded = kDownRows * bytes_of(WeightType::Q8_0, widest);
+  const size_t bytes = pool_.size() * (expert_workspace_bytes(widest) + recoded);
   if (workspaces_.size() < bytes) workspaces_ = Pages(bytes, Pages::Size::kSmall);
 }
 
@@ -85,6 +118,28 @@ CodeGroup* Experts::hidden(int task, size_t use) {
   return &hidden_[progress_[task].hidden_at + use * (tasks_[task].matrices[0].rows / kGroup)];
 }
 
+void Experts::multiply(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
+                       const std::byte* next, std::byte* workspace) const {
+  if (!is_trellis(rows.type)) return kernels_.multiply_expert(rows, parts, uses, next, workspace);
+  const Matrix recoded = recode_as_q8_0(rows, workspace + expert_workspace_bytes(rows.columns));
+  kernels_.multiply_expert(recoded, parts, uses, next, workspace);
+  for (const ExpertUse& use : uses) {
+    for (float& sum : std::span(use.out, rows.rows)) sum *= types::kTrellisUnit;
+  }
+}
+
+float* Experts::unrotated(int task, size_t use) {
+  return &unrotated_[(hidden(task, use) - hidden_.data()) * kGroup];
+}
+
+void Experts::rotate_hidden(int task) {
+  const std::span<const float> signs = tasks_[task].hidden_signs;
+  const std::span values(unrotated(task, 0), tasks_[task].uses.size() * signs.size());
+  rotate(values, signs);
+  for (size_t i = 0; i < values.size() / kGroup; ++i)
+    hidden(task, 0)[i] = rounded(&values[i * kGroup]);
+}
+
 void Experts::make_hidden(const Piece& piece, const std::byte* next, std::byte* workspace) {
   const ExpertTask& task = tasks_[piece.task];
   const Matrix rows[] = {first_rows(piece), task.matrices[1].slice(piece.first_row, kGroup)};
@@ -93,15 +148,27 @@ void Experts::make_hidden(const Piece& piece, const std::byte* next, std::byte* 
     ExpertUse uses[kExpertUses];
     for (const int side : {0, 1}) {
       for (size_t i = 0; i < count; ++i) uses[i] = {task.uses[first + i].input, sums[side][i]};
-      kernels_.multiply_expert(rows[side], kExpertParts, {uses, count},
-                               side == 0 ? rows[1].data : next, workspace);
+      multiply(rows[side], kExpertParts, {uses, count}, side == 0 ? rows[1].data : next, workspace);
+      for (size_t i = 0; i < count; ++i) {
+        for (float& sum : sums[side][i]) sum *= task.scales[side];
+      }
     }
     for (size_t i = 0; i < count; ++i) {
-      kernels_.gate_group(sums[0][i], sums[1][i],
-                          hidden(piece.task, first + i)[piece.first_row / kGroup]);
+      if (task.hidden_signs.empty()) {
+        kernels_.gate_group(sums[0][i], sums[1][i],
+                            hidden(piece.task, first + i)[piece.first_row / kGroup]);
+      } else {
+        std::ranges::transform(
+            sums[0][i], sums[1][i], unrotated(piece.task, first + i) + piece.first_row,
+            [](float gate, float up) { return cut_to_two_bf16(gated(gate, up)); });
+      }
     }
   });
-  std::atomic_ref(progress_[piece.task].missing).fetch_sub(1, std::memory_order_release);
+  // Whoever leaves only the rotation missing does that too.
+  const std::atomic_ref missing(progress_[piece.task].missing);
+  if (missing.fetch_sub(1, std::memory_order_acq_rel) != 2 || task.hidden_signs.empty()) return;
+  if (!task.uses.empty()) rotate_hidden(piece.task);
+  missing.store(0, std::memory_order_release);
 }
 
 void Experts::make_output(const Piece& piece, const std::byte* next, std::byte* workspace) {
@@ -115,7 +182,7 @@ void Experts::make_output(const Piece& piece, const std::byte* next, std::byte* 
     for (size_t i = 0; i < count; ++i) {
       uses[i] = {hidden(piece.task, first + i), task.uses[first + i].out + piece.first_row};
     }
-    kernels_.multiply_expert(first_rows(piece), 1, {uses, count}, next, workspace);
+    multiply(first_rows(piece), 1, {uses, count}, next, workspace);
   });
 }
 

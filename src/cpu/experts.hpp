@@ -23,6 +23,9 @@ struct ExpertUse {
 struct ExpertTask {
   std::array<Matrix, 3> matrices;  // gate, up and down, all quantised
   std::span<const ExpertUse> uses;
+  // Of an ExpertFrame. The GPU rotates the input, and applies down's scale.
+  std::array<float, 2> scales = {1, 1};  // of gate and up
+  std::span<const float> hidden_signs{};
 };
 
 class Experts {
@@ -42,13 +45,17 @@ class Experts {
 
   struct alignas(64) Progress {
     size_t hidden_at;  // the task's place in `hidden_`
-    int missing;       // pieces of gate and up; shared through atomic_ref
+    int missing;       // pieces of gate and up, and a rotation; shared through atomic_ref
   };
 
   void plan();
   void work(std::byte* workspace);
   Matrix first_rows(const Piece& piece) const;
   CodeGroup* hidden(int task, size_t use);
+  void multiply(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
+                const std::byte* next, std::byte* workspace) const;
+  float* unrotated(int task, size_t use);
+  void rotate_hidden(int task);
   void make_hidden(const Piece& piece, const std::byte* next, std::byte* workspace);
   void make_output(const Piece& piece, const std::byte* next, std::byte* workspace);
 
@@ -58,6 +65,7 @@ class Experts {
   std::vector<Piece> pieces_;
   std::vector<Progress> progress_;
   std::vector<CodeGroup> hidden_;  // down's inputs
+  std::vector<float> unrotated_;   // the same, where they await their rotation
   Pages workspaces_;
   alignas(64) std::atomic<size_t> claimed_ = 0;
 };

@@ -17,6 +17,7 @@ inline constexpr int kWidestVector = 16;
 struct Weights {
   Matrix matrix;  // for Storage::kPanels, `data` points at the panels
   Storage storage = Storage::kFloats;
+  float scale = 1;  // of the results; the kernels leave it to their caller
 };
 
 /// kGroup inputs, rounded as ops/rounding.hpp says.

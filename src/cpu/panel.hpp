@@ -79,7 +79,7 @@ constexpr PanelLayout panel_layout(Storage storage) {
     case Q4_0: case Q4_1: case Q4_K: narrow(4, 0); break;
     case Q5_0: case Q5_1: case Q5_K: case IQ1_S: case IQ1_M: narrow(4, 1); break;
     case Q6_K: narrow(4, 2); break;
-    case IQ4_NL: case IQ4_XS: tabulate(); break;
+    case IQ4_NL: case IQ4_XS: case NVFP4: tabulate(); break;
     case IQ2_XXS: case IQ2_XS: case IQ2_S: case IQ3_XXS: case IQ3_S:
       if (storage == Storage::kPanels) tabulate();  // finding the table is too slow for a product
       break;

@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
+#include "formats/recode.hpp"
+#include "formats/types/trellis.hpp"
+#include "ops/rotation.hpp"
 
 namespace lode::cpu {
 namespace {
@@ -20,6 +23,9 @@ int widest_input(const Shape& shape) {
                    shape.attention.query_heads * shape.attention.head_size,
                    shape.delta_net.value_heads * shape.delta_net.head_size});
 }
+
+/// Room for a panel, and for the rows that it is packed from if those were recoded.
+size_t workspace_bytes(int widest) { return 2 * kWidestLayout.bytes(widest); }
 
 size_t rounded_bytes(const Shape& shape, const Capacity& capacity) {
   const size_t networks = product(shape.experts.used, shape.width + shape.experts.width) +
@@ -39,12 +45,11 @@ Products::Products(int widest, size_t rounded_bytes, const Kernels& kernels, Thr
     : kernels_(kernels),
       pool_(pool),
       rounded_(rounded_bytes),
-      workspace_bytes_(kWidestLayout.bytes(widest)),
+      workspace_bytes_(workspace_bytes(widest)),
       workspaces_(product(pool.size(), workspace_bytes_), Pages::Size::kSmall) {}
 
 size_t Products::bytes(const Shape& shape, const Capacity& capacity, int threads) {
-  return rounded_bytes(shape, capacity) +
-         product(threads, kWidestLayout.bytes(widest_input(shape)));
+  return rounded_bytes(shape, capacity) + product(threads, workspace_bytes(widest_input(shape)));
 }
 
 InputBlock Products::Input::block(int first) const {
@@ -58,19 +63,31 @@ Products::Input Products::with_room_to_round(Rows values, bool rounded) {
   return {values, rounded_.take<RoundedGroup>(values.all().size() / kGroup).data()};
 }
 
+void Products::round_row(const Input& input, int row) const {
+  if (input.groups == nullptr) return;
+  const InputBlock block = input.block(row - row % kBlockRows);
+  kernels_.round(input.values[row].data(), input.values.width / kGroup,
+                 block.groups + row % kBlockRows, block.rows);
+}
+
 void Products::round(std::span<const Input> inputs) {
-  const auto round_row = [&](const Input& input, int row) {
-    if (input.groups == nullptr) return;
-    const InputBlock block = input.block(row - row % kBlockRows);
-    kernels_.round(input.values[row].data(), input.values.width / kGroup,
-                   block.groups + row % kBlockRows, block.rows);
-  };
   if (inputs.size() == 1) {
     for_each_row(pool_, inputs[0].values.count, [&](int row) { round_row(inputs[0], row); });
     return;
   }
   pool_.run(static_cast<int>(inputs.size()), [&](int i, int) {
     for (int row = 0; row < inputs[i].values.count; ++row) round_row(inputs[i], row);
+  });
+}
+
+/// Makes down's input for the networks that have signs.
+void Products::round_rotated(std::span<const FeedForward> networks) {
+  const auto is_plain = [](const FeedForward& network) { return network.signs.empty(); };
+  if (std::ranges::all_of(networks, is_plain)) return;
+  pool_.run(static_cast<int>(networks.size()), [&](int i, int) {
+    if (is_plain(networks[i])) return;
+    rotate(networks[i].hidden.all(), networks[i].signs);
+    for (int row = 0; row < inputs_[i].values.count; ++row) round_row(inputs_[i], row);
   });
 }
 
@@ -98,7 +115,20 @@ void Products::multiply(const Weights& weights, int first, const InputBlock& blo
                         int stride, int thread) const {
   kernel::Multiply* const kernel =
       rounds(weights) ? kernels_.multiply_integers : kernels_.multiply_floats;
-  kernel(weights, first, block, out, stride, workspaces_.data() + thread * workspace_bytes_);
+  std::byte* const workspace = workspaces_.data() + thread * workspace_bytes_;
+  const int count = std::min(kPanelRows, weights.matrix.rows - first);
+  float scale = weights.scale;
+  if (is_trellis(weights.matrix.type)) {
+    const Matrix rows =
+        recode_as_q8_0(weights.matrix.slice(first, count), workspace + workspace_bytes_ / 2);
+    kernel({rows, Storage::kBlocks}, 0, block, out, stride, workspace);
+    scale *= types::kTrellisUnit;
+  } else {
+    kernel(weights, first, block, out, stride, workspace);
+  }
+  for (int row = 0; scale != 1 && row < block.rows; ++row) {
+    for (float& value : std::span(out + product(row, stride), count)) value *= scale;
+  }
 }
 
 void Products::run_jobs(const Residual& residual) {
@@ -161,7 +191,7 @@ void Products::feed_forward(std::span<const FeedForward> networks, const Residua
       multiply(network.gate, column, in, gate, kGroup, thread);
       multiply(network.up, column, in, up, kGroup, thread);
       kernels_.apply_gate(Gate::kSilu, gate, up, in.rows * kGroup, up);
-      if (hidden.groups != nullptr) {
+      if (hidden.groups != nullptr && network.signs.empty()) {
         kernels_.round(up, in.rows, hidden.groups + column / kGroup * in.rows, 1);
         continue;
       }
@@ -170,6 +200,7 @@ void Products::feed_forward(std::span<const FeedForward> networks, const Residua
       }
     }
   });
+  round_rotated(networks);
 
   for (size_t i = 0; i < networks.size(); ++i) {
     jobs_[i] = {&networks[i].down, inputs_[i], networks[i].out};

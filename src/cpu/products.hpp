@@ -20,10 +20,11 @@ struct Projection {
   Rows out;
 };
 
-/// out = down (silu(gate · in) ⊙ up · in), by way of `hidden`.
+/// out = down rotate(silu(gate · in) ⊙ up · in; signs), by way of `hidden`.
 struct FeedForward {
   Weights gate, up, down;
   Rows in, hidden, out;
+  std::span<const float> signs{};
 };
 
 /// Where a result goes besides: X_c += g_c · result. Nowhere, if it has no rows.
@@ -71,7 +72,9 @@ class Products {
   };
 
   Input with_room_to_round(Rows values, bool rounded);
+  void round_row(const Input& input, int row) const;
   void round(std::span<const Input> inputs);
+  void round_rotated(std::span<const FeedForward> networks);
   void cut_jobs_into_tiles();
   void run_jobs(const Residual& residual);
   void multiply(const Weights& weights, int first, const InputBlock& block, float* out, int stride,

@@ -84,9 +84,9 @@ Matrix WeightStore::adopt(const Matrix& weights, Use use) {
   return {reinterpret_cast<const std::byte*>(&kept), weights.type, weights.rows, weights.columns};
 }
 
-Weights WeightStore::expert(const MatrixStack& stack, int index) {
+Weights WeightStore::expert(const MatrixStack& stack, int index, Vector scales) {
   const bool quantised = type_info(stack.first.type).quantised();
-  return {stack[index], quantised ? Storage::kBlocks : Storage::kFloats};
+  return {stack[index], quantised ? Storage::kBlocks : Storage::kFloats, scale_of(scales, index)};
 }
 
 void WeightStore::look_up(const Weights& table, int row, std::span<float> out) {

@@ -24,7 +24,7 @@ class WeightStore {
     return *reinterpret_cast<const Weights*>(adopted.data);
   }
   /// One matrix of a stack, which stays in its file.
-  static Weights expert(const MatrixStack& stack, int index);
+  static Weights expert(const MatrixStack& stack, int index, Vector scales = {});
 
   static void look_up(const Weights& table, int row, std::span<float> out);
 

@@ -1,5 +1,7 @@
 #include "formats/gguf.hpp"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
 
@@ -10,6 +12,8 @@ namespace lode {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::array kCompanions = {"mtp", "mmproj", "ple-", "token-embd-"};
 
 /// The inverse of `shard_path`.
 struct ShardName {
@@ -44,7 +48,8 @@ fs::path model_in(const fs::path& folder) {
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(folder, error)) {
     const std::string name = path.filename().string();
-    if (name.ends_with(".gguf") && !name.starts_with("mtp") && !name.starts_with("mmproj")) {
+    const auto starts = [&](std::string_view prefix) { return name.starts_with(prefix); };
+    if (name.ends_with(".gguf") && std::ranges::none_of(kCompanions, starts)) {
       models.emplace(first_shard(path), path);
     }
   }
@@ -93,12 +98,20 @@ Matrix Tensor::matrix() const {
 
 MatrixStack Tensor::stack() const {
   const Matrix first = matrix().slice(0, extent(1));
-  return {first, extent(2), first.bytes()};
+  return {first, extent(2), stride != 0 ? stride : first.bytes()};
 }
 
 std::vector<float> Tensor::floats() const {
   std::vector<float> values(weights());
-  dequantise(type, data().data(), values);
+  if (stride == 0) {
+    dequantise(type, data().data(), values);
+    return values;
+  }
+  // Through the mapping, each value would wait for the disk, and bring many pages with it.
+  for (size_t i = 0; i < values.size(); ++i)
+    file->prefetch(file->bytes().subspan(offset + i * stride, sizeof(float)));
+  for (size_t i = 0; i < values.size(); ++i)
+    file->read(offset + i * stride, std::as_writable_bytes(std::span(&values[i], 1)));
   return values;
 }
 
@@ -128,7 +141,7 @@ Gguf::Gguf(const fs::path& path) {
 
 Metadata Gguf::add_file(const fs::path& path) {
   files_.push_back(std::make_unique<MappedFile>(path));
-  gguf::Header header = gguf::read_header(*files_.back());
+  gguf::Header header = gguf::read_header(*files_.back(), files_.size() > 1 ? &metadata_ : nullptr);
   for (Tensor& tensor : header.tensors) {
     if (!index_.emplace(tensor.name, tensors_.size()).second) {
       reject("{} is corrupt: tensor {} appears twice in the model. Download it again",
@@ -137,6 +150,22 @@ Metadata Gguf::add_file(const fs::path& path) {
     tensors_.push_back(std::move(tensor));
   }
   return std::move(header.metadata);
+}
+
+void Gguf::attach(std::unique_ptr<MappedFile> file, std::vector<Tensor> tensors) {
+  files_.push_back(std::move(file));
+  for (Tensor& tensor : tensors) {
+    const auto [entry, is_new] = index_.emplace(tensor.name, tensors_.size());
+    (is_new ? tensors_.emplace_back() : tensors_[entry->second]) = std::move(tensor);
+  }
+}
+
+void Gguf::attach(const fs::path& path, std::string_view name) {
+  auto file = std::make_unique<MappedFile>(path);
+  std::vector<Tensor> tensors = gguf::read_header(*file, &metadata_).tensors;
+  std::erase_if(tensors, [&](const Tensor& tensor) { return tensor.name != name; });
+  if (tensors.empty()) reject("{} lacks the tensor {}: download it again", path.string(), name);
+  attach(std::move(file), std::move(tensors));
 }
 
 const Tensor* Gguf::find(std::string_view name) const {

@@ -30,6 +30,11 @@ struct TensorInfo {
 struct Tensor : TensorInfo {
   const MappedFile* file = nullptr;
   uint64_t offset = 0;  // from the start of the file
+  /// If not 0, a stack's matrices or an F32 vector's values lie this far apart, and only `stack` or
+  /// `floats` can read them.
+  size_t stride = 0;
+  /// If not 0, an I8 tensor's bytes are FP8 numbers that this multiplies.
+  float fp8_scale = 0;
 
   std::span<const std::byte> data() const { return file->bytes().subspan(offset, bytes()); }
   /// All rows, whatever the number of dimensions.
@@ -45,9 +50,15 @@ struct Tensor : TensorInfo {
 /// Moving it leaves tensors and their views valid.
 class Gguf {
  public:
-  /// `path` is a file, any shard of a split model, or a folder that holds one model. Draft and
-  /// vision files (mtp*.gguf, mmproj*.gguf) in a folder do not count as models.
+  /// `path` is a file, any shard of a split model, or a folder that holds one model. A draft
+  /// layer, a vision tower or a lone table (mtp*, mmproj*, ple-*, token-embd-*) is no model.
   explicit Gguf(const std::filesystem::path& path);
+
+  /// Adds tensors that lie in another file, in place of any of their names. Pointers to tensors
+  /// become invalid.
+  void attach(std::unique_ptr<MappedFile> file, std::vector<Tensor> tensors);
+  /// The same for one tensor of a GGUF file, which is rejected if it lacks it.
+  void attach(const std::filesystem::path& path, std::string_view name);
 
   /// The first shard.
   const std::filesystem::path& path() const { return files_.front()->path(); }

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/portable.hpp"
 #include "formats/gguf_layout.hpp"
+#include "formats/types/trellis.hpp"
 
 namespace lode::gguf {
 namespace {
@@ -17,11 +19,14 @@ constexpr uint64_t kMostEntries = 1 << 16;  // keys or tensors
 constexpr uint64_t kMostItems = 1 << 22;    // in all arrays together
 constexpr uint32_t kMostDimensions = 4;
 
+constexpr std::string_view kFp8Format = "strata.ple.format";
+constexpr std::string_view kFp8Scale = "strata.ple.scale";
+
 class Parser {
  public:
   explicit Parser(const MappedFile& file) : file_(file) {}
 
-  Header parse() {
+  Header parse(const Metadata* model) {
     check_signature();
     const uint64_t tensors = count("tensors", kMostEntries);
     const uint64_t keys = count("metadata keys", kMostEntries);
@@ -31,7 +36,14 @@ class Parser {
       if (header.metadata.has(key)) corrupt(fmt::format("the key {} appears twice", quote(key)));
       header.metadata.set(std::move(key), value());
     }
-    for (uint64_t i = 0; i < tensors; ++i) header.tensors.push_back(tensor());
+    const Metadata& model_keys = model != nullptr ? *model : header.metadata;
+    for (uint64_t i = 0; i < tensors; ++i) {
+      Tensor& added = header.tensors.emplace_back(tensor());
+      if (is_trellis(added.type)) check_trellis(added, model_keys);
+      check_rows(added);
+      if (added.type == WeightType::I8)
+        added.fp8_scale = fp8_scale(header.metadata.has(kFp8Format) ? header.metadata : model_keys);
+    }
     place(header.tensors,
           static_cast<uint64_t>(header.metadata.integer("general.alignment", kAlignment)));
     file_.release(file_.bytes().first(at_));
@@ -120,17 +132,53 @@ class Parser {
     const auto type = weight_type_of_id(id);
     if (!type) {
       std::string known;
-      for (const TypeInfo& info : all_weight_types()) known += fmt::format(" {}", info.name);
+      for (const TypeInfo& info : expert_types()) known += fmt::format(" {}", info.name);
       reject("{}: tensor {} has the unknown type {}. Choose a quantisation that holds only:{}",
              file_.path().string(), quote(result.name), id, known);
     }
     result.type = *type;
-    if (const TypeInfo& info = type_info(*type); result.extent(0) % info.block_weights != 0) {
-      corrupt(fmt::format("tensor {} has rows of {} weights, where {} needs a multiple of {}",
-                          quote(result.name), result.extent(0), info.name, info.block_weights));
-    }
     result.offset = next<uint64_t>();
     return result;
+  }
+
+  void check_rows(const Tensor& tensor) const {
+    if (const TypeInfo& info = type_info(tensor.type); tensor.extent(0) % info.block_weights != 0) {
+      corrupt(fmt::format("tensor {} has rows of {} weights, where {} needs a multiple of {}",
+                          quote(tensor.name), tensor.extent(0), info.name, info.block_weights));
+    }
+  }
+
+  /// ik_llama.cpp gives the same ids to other types.
+  void check_trellis(const Tensor& tensor, const Metadata& keys) const {
+    constexpr std::string_view kStateBits = "agention.trellis.state_bits";
+    const std::string_view name = type_info(tensor.type).name;
+    if (keys.integer(kStateBits, 0) != types::kTrellisStateBits) {
+      reject(
+          "{}: tensor {} has the type {}, which Lode reads as Gyro's {} only where {} is {}. Here "
+          "it is {}, as in ik_llama.cpp's files: choose another quantisation",
+          file_.path().string(), quote(tensor.name), static_cast<int>(tensor.type), name,
+          kStateBits, types::kTrellisStateBits,
+          keys.has(kStateBits) ? std::to_string(keys.integer(kStateBits)) : "missing");
+    }
+    if (!tensor.name.ends_with("_exps.weight")) {
+      reject(
+          "{}: tensor {} is {}, which Lode reads only in routed experts. Choose another "
+          "quantisation",
+          file_.path().string(), quote(tensor.name), name);
+    }
+  }
+
+  /// GGUF has no FP8 type, so Strata stores its n-gram table as I8, with keys that say so.
+  float fp8_scale(const Metadata& keys) const {
+    if (!keys.has(kFp8Format)) return 0;
+    if (keys.string(kFp8Format) != "f8_e4m3") {
+      reject("{}: expected \"f8_e4m3\" as {}, found {}. Use another n-gram table",
+             file_.path().string(), kFp8Format, quote(keys.string(kFp8Format)));
+    }
+    const auto scale = static_cast<float>(keys.real(kFp8Scale, 0));
+    if (!std::isfinite(scale) || scale <= 0)
+      corrupt(fmt::format("expected a positive {}, found {}", kFp8Scale, scale));
+    return scale;
   }
 
   std::vector<int> shape(std::string_view name) {
@@ -183,6 +231,8 @@ class Parser {
 
 }  // namespace
 
-Header read_header(const MappedFile& file) { return Parser(file).parse(); }
+Header read_header(const MappedFile& file, const Metadata* model) {
+  return Parser(file).parse(model);
+}
 
 }  // namespace lode::gguf

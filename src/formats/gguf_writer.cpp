@@ -41,6 +41,22 @@ void pad(AtomicFile& file) {
 
 }  // namespace
 
+std::string header_of(const Metadata& keys, std::span<const TensorInfo> tensors) {
+  std::string header(gguf::kMagic);
+  put(header, gguf::kVersion);
+  put<uint64_t>(header, tensors.size());
+  put<uint64_t>(header, keys.entries().size());
+  for (const auto& [key, value] : keys.entries()) {
+    put(header, key);
+    put_value(header, value);
+  }
+  for (uint64_t offset = 0; const TensorInfo& tensor : tensors) {
+    put_tensor(header, tensor, offset);
+    offset += round_up<uint64_t>(tensor.bytes(), gguf::kAlignment);
+  }
+  return header;
+}
+
 void GgufWriter::add(TensorInfo info, std::function<void(const ByteSink&)> produce) {
   entries_.push_back({std::move(info), std::move(produce)});
 }
@@ -79,19 +95,9 @@ std::filesystem::path GgufWriter::write(const std::filesystem::path& path, int s
 
 void GgufWriter::write_shard(const std::filesystem::path& path, const Metadata& keys,
                              std::span<const Entry> entries) {
-  std::string header(gguf::kMagic);
-  put(header, gguf::kVersion);
-  put<uint64_t>(header, entries.size());
-  put<uint64_t>(header, keys.entries().size());
-  for (const auto& [key, value] : keys.entries()) {
-    put(header, key);
-    put_value(header, value);
-  }
-  for (uint64_t offset = 0; const Entry& entry : entries) {
-    put_tensor(header, entry.info, offset);
-    offset += round_up<uint64_t>(entry.info.bytes(), gguf::kAlignment);
-  }
-
+  std::vector<TensorInfo> tensors;
+  for (const Entry& entry : entries) tensors.push_back(entry.info);
+  const std::string header = header_of(keys, tensors);
   AtomicFile file(path);
   file.append(std::as_bytes(std::span(header)));
   pad(file);

@@ -10,6 +10,9 @@ namespace lode {
 /// Takes a tensor's bytes, in as many pieces as suit the caller.
 using ByteSink = std::function<void(std::span<const std::byte>)>;
 
+/// The bytes before the first tensor's, without the padding that aligns those.
+std::string header_of(const Metadata& keys, std::span<const TensorInfo> tensors);
+
 /// Collects a model's description, and asks for each tensor's bytes only while writing it.
 class GgufWriter {
  public:

@@ -10,7 +10,8 @@ namespace {
 
 #define LODE_INFO(Name) \
   TypeInfo{WeightType::Name, #Name, types::Name::kWeights, types::Name::kBytes},
-constexpr std::array kTypes = {LODE_WEIGHT_TYPES(LODE_INFO)};
+constexpr std::array kTypes = {LODE_WEIGHT_TYPES(LODE_INFO) LODE_TRELLIS_TYPES(LODE_INFO)};
+constexpr size_t kTrellisTypes = std::array{LODE_TRELLIS_TYPES(LODE_INFO)}.size();
 #undef LODE_INFO
 
 constexpr auto kIndexOfId = [] {
@@ -50,9 +51,28 @@ void decode(const uint8_t* bytes, std::span<float> out) {
   }
 }
 
+template <class Trellis>
+void decode_trellis(const uint8_t* block, std::span<float> out) {
+  const std::span<const float> codebook = trellis_codebook();
+  for (auto weight = out.begin(); weight != out.end(); block += Trellis::kBytes) {
+    const float scale = Trellis::f16(block);
+    for (int step = 0; step < Trellis::kSteps; ++step) {
+      for (int which = 0; which < Trellis::kStepPoints; ++which) {
+        const uint32_t point = Trellis::point(Trellis::window(block, step), which);
+        *weight++ = scale * codebook[2 * point];
+        *weight++ = scale * codebook[2 * point + 1];
+      }
+    }
+  }
+}
+
 }  // namespace
 
-std::span<const TypeInfo> all_weight_types() { return kTypes; }
+std::span<const TypeInfo> all_weight_types() {
+  return std::span(kTypes).first(kTypes.size() - kTrellisTypes);
+}
+
+std::span<const TypeInfo> expert_types() { return kTypes; }
 
 const TypeInfo& type_info(WeightType type) { return kTypes[kIndexOfId[static_cast<size_t>(type)]]; }
 
@@ -70,6 +90,8 @@ size_t bytes_of(WeightType type, size_t weights) {
 
 void dequantise(WeightType type, const std::byte* blocks, std::span<float> out) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(blocks);
+  if (is_trellis(type))
+    return with_trellis(type, [&]<class Trellis>(Trellis) { decode_trellis<Trellis>(bytes, out); });
   with_decoder(type, [&]<class Decoder>(Decoder) { decode<Decoder>(bytes, out); });
 }
 

@@ -34,8 +34,20 @@ enum class WeightType : uint8_t {
   I8 = 24,
   IQ1_M = 29,
   BF16 = 30,
+  NVFP4 = 40,
   Q2_0 = 42,
+  // Gyro's trellis types, which only routed experts may have.
+  TQ2_T = 144,
+  TQK6 = 145,
+  TQK7 = 146,
+  TQP5 = 147,
+  TQP6 = 148,
+  TQP7 = 149,
+  TQK5 = 150,
+  TQK4 = 151,
 };
+
+constexpr bool is_trellis(WeightType type) { return type >= WeightType::TQ2_T; }
 
 struct TypeInfo {
   WeightType type;
@@ -46,7 +58,10 @@ struct TypeInfo {
   bool quantised() const { return block_weights > 1; }
 };
 
+/// Those that any tensor may have, which leaves out the trellis types.
 std::span<const TypeInfo> all_weight_types();
+/// Those and the trellis types.
+std::span<const TypeInfo> expert_types();
 const TypeInfo& type_info(WeightType type);
 std::optional<WeightType> weight_type_of_id(uint32_t id);
 

@@ -2,8 +2,10 @@
 
 #include "gpu/hand_over.hpp"
 #include "gpu/kernels/experts.hpp"
+#include "gpu/kernels/rotate.hpp"
 #include "gpu/multiply.hpp"
 #include "gpu/tiling.hpp"
+#include "ops/rotation.hpp"
 
 namespace lode::gpu {
 namespace {
@@ -33,24 +35,39 @@ struct ExpertScratch {
     if (load.decodes()) {
       hidden = arena.take_input(load.rows * (shape.used + 1),
                                 std::max(shape.width, load.shape.ffn_width));
+      rotated = arena.take_input(load.rows, load.shape.width);
       return;
     }
     const int choices = load.rows * shape.used;
     job_count = choices / Multiply::kInputs + std::min(shape.count, choices);
     jobs = arena.take<ExpertJob>(job_count);
     order = arena.take<int>(choices);
-    products = arena.take<float>(choices, std::max(2 * shape.width, load.shape.width));
+    products = arena.take<float>(choices, std::max(3 * shape.width, load.shape.width));
+    unrotated = {nullptr,
+                 reinterpret_cast<SplitGroup*>(products + size_t{2} * choices * shape.width),
+                 shape.width / kGroup};
     hidden = arena.take_either_input(choices, shape.width);
   }
 
   DenseScratch shared;
   float* logits = nullptr;
   Input hidden{};
+  Input rotated{};    // x, on the decode path
+  Input unrotated{};  // `hidden`, on the prompt path. It lies in `products`, after those of gate
+                      // and up
   int job_count = 0;
   ExpertJob* jobs = nullptr;
   int* order = nullptr;
   float* products = nullptr;  // of gate and up, and later of down
 };
+
+/// Rotates `rows` rows of input, passing over one after each `period`.
+void rotate(const Pass& pass, Vector signs, const Input& from, const Input& to, int rows,
+            int period) {
+  const int runs = static_cast<int>(signs.size()) / kRotationRun;
+  pass.queue.add(Rotate{{}, from, to, signs.data(), runs, rows, period},
+                 {"rotation", {ceil_div(rows * runs, Rotate::kWarps)}, Rotate::kWarps * kLanes});
+}
 
 /// silu(gate x) ⊙ up x into `hidden`. Some ways there pass through `product.out`.
 void expand(const Pass& pass, const Product& product, const Input& hidden,
@@ -79,6 +96,9 @@ Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
 /// Their `data` are tables of the experts' addresses.
 Matrices routed_matrices(const Pass& pass, const ExpertWeights& weights) {
   Matrices routed(pass.store, {weights.gate.first, weights.up.first, weights.down.first});
+  routed.gate.scales = weights.frame.gate_scales.data();
+  routed.up.scales = weights.frame.up_scales.data();
+  routed.down.scales = weights.frame.down_scales.data();
   if (pass.hand_over == nullptr) return routed;
   for (int m = 0; DeviceMatrix* matrix : {&routed.gate, &routed.up, &routed.down})
     matrix->data = reinterpret_cast<const uint8_t*>(pass.memory.inbox->addresses[m++]);
@@ -111,7 +131,7 @@ void route(const Pass& pass, const ExpertWeights& weights, const Matrices& route
 }
 
 void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared,
-                const Input& hidden) {
+                const Input& routed_input, const Input& hidden) {
   const int used = pass.shape.experts.used;
   constexpr int kResidentWarps = 32;
   const int parts = std::min(kExpertParts, routed.gate.patches);
@@ -120,7 +140,8 @@ void experts_up(const Pass& pass, const Matrices& routed, const Matrices& shared
   args.choices = pass.memory.choices;
   args.used = used;
   args.follows_pull = pass.hand_over != nullptr;
-  args.input = pass.values.x;
+  args.inputs[0] = routed_input;
+  args.inputs[1] = pass.values.x;
   args.out = hidden;
 
   for (const Matrices* each : {&routed, &shared}) {
@@ -177,7 +198,7 @@ void experts_down(const Pass& pass, const DeviceMatrix& routed, const DeviceMatr
 }
 
 void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& shared,
-                     const ExpertScratch& scratch) {
+                     const ExpertFrame& frame, const ExpertScratch& scratch) {
   const ExpertShape& shape = pass.shape.experts;
   const int choices = pass.rows * shape.used;
   pass.queue.add(GroupChoices{{},
@@ -192,13 +213,18 @@ void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& s
                   {},
                   GroupChoices::kThreads,
                   sizeof(uint32_t) * (GroupChoices::kThreads + 2 * kLanes)});
+  const Input& x = pass.values.x;
+  const Input shared_hidden = expand(pass, "shared expert", shared, scratch.shared);
+  if (!frame.input_signs.empty()) rotate(pass, frame.input_signs, x, x, pass.rows, pass.rows);
+
+  const bool rotates = !frame.hidden_signs.empty();
   const Input hidden = only_for(scratch.hidden, routed.down);
-  expand(pass, {"experts up", {routed.gate, routed.up}, pass.values.x, choices, scratch.products},
-         hidden, {scratch.jobs, scratch.job_count, scratch.order, shape.used});
+  expand(pass, {"experts up", {routed.gate, routed.up}, x, choices, scratch.products},
+         rotates ? scratch.unrotated : hidden,
+         {scratch.jobs, scratch.job_count, scratch.order, shape.used});
+  if (rotates) rotate(pass, frame.hidden_signs, scratch.unrotated, hidden, choices, choices);
   multiply_prompt(pass, {"experts down", {routed.down}, hidden, choices, scratch.products},
                   {scratch.jobs, scratch.job_count, scratch.order, 1});
-
-  const Input shared_hidden = expand(pass, "shared expert", shared, scratch.shared);
   multiply(pass, {"shared expert", {shared.down}, shared_hidden, pass.rows, pass.memory.branch});
   combine(pass, scratch.products);
 }
@@ -220,11 +246,22 @@ void experts(const Pass& pass, const ExpertWeights& weights) {
   const ExpertScratch scratch(arena, pass);
   const Matrices routed = routed_matrices(pass, weights);
   const Matrices shared(pass.store, weights.shared);
+  const ExpertFrame& frame = weights.frame;
+
+  Pass framed = pass;  // has the routed experts' input, which the host is given too
+  if (pass.decodes() && !frame.input_signs.empty()) {
+    framed.values.x = scratch.rotated;
+    rotate(pass, frame.input_signs, pass.values.x, scratch.rotated, pass.rows, pass.rows);
+  }
   route(pass, weights, routed, scratch.logits);
-  if (pass.hand_over != nullptr) pass.hand_over->queue_fetch(pass, weights.index);
-  if (!pass.decodes()) return grouped_experts(pass, routed, shared, scratch);
+  if (pass.hand_over != nullptr) pass.hand_over->queue_fetch(framed, weights.index);
+  if (!pass.decodes()) return grouped_experts(pass, routed, shared, frame, scratch);
+
+  const int used = pass.shape.experts.used;
+  const bool rotates = !frame.hidden_signs.empty();
   const Input hidden = only_for(scratch.hidden, routed.down, shared.down);
-  experts_up(pass, routed, shared, hidden);
+  experts_up(pass, routed, shared, framed.values.x, rotates ? scratch.hidden : hidden);
+  if (rotates) rotate(pass, frame.hidden_signs, scratch.hidden, hidden, pass.rows * used, used);
   if (pass.hand_over != nullptr) pass.hand_over->queue_collect(pass);
   experts_down(pass, routed.down, shared.down, hidden);
 }

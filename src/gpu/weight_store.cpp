@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "formats/grids.hpp"
+#include "formats/recode.hpp"
 #include "gpu/kernels/products.hpp"
 #include "gpu/queue.hpp"
 
@@ -24,9 +25,8 @@ size_t padded(size_t bytes) { return round_up(bytes, kAlignment); }
 /// Types that no kernel multiplies in this role are widened, which loses nothing.
 Matrix stored(Matrix weights, Use use) {
   const WeightType type = weights.type;
-  const bool unfit =
-      use == Use::kPrecise && type_info(type).quantised() && type != WeightType::Q8_0;
-  if (unfit || type == WeightType::I8) weights.type = WeightType::F32;
+  if (type == WeightType::I8 || (use == Use::kPrecise && type_info(type).quantised()))
+    weights.type = fits_q8_0(type) ? WeightType::Q8_0 : WeightType::F32;
   return weights;
 }
 
@@ -60,7 +60,7 @@ WeightStore::Staging::Staging(Driver& driver)
 
 WeightStore::WeightStore(Driver& driver) : driver_(driver) {
   grids_[nullptr] = nullptr;
-  for (const TypeInfo& info : all_weight_types()) {
+  for (const TypeInfo& info : expert_types()) {
     const std::span<const uint32_t> grid = grid_words(info.type);
     if (grids_.contains(grid.data())) continue;
     grids_[grid.data()] = reinterpret_cast<const uint32_t*>(copy(std::as_bytes(grid)));
@@ -190,8 +190,13 @@ void WeightStore::place(uint8_t* to, const Matrix& weights, Use use) {
     const std::byte* from = weights.row(first);
     if (landed.type != weights.type) {
       wide.resize(static_cast<size_t>(landed.rows) * landed.columns);
-      dequantise(weights.type, from, wide);
-      from = reinterpret_cast<const std::byte*>(wide.data());
+      auto* bytes = reinterpret_cast<std::byte*>(wide.data());
+      if (landed.type == WeightType::F32) {
+        dequantise(weights.type, from, wide);
+      } else {
+        recode_as_q8_0(weights.slice(first, landed.rows), bytes);
+      }
+      from = bytes;
     }
     upload(landing, from, landed.bytes());
 

@@ -1,6 +1,7 @@
 #include "hub/catalogue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/strings.hpp"
 #include "formats/gguf.hpp"
@@ -32,12 +33,16 @@ constexpr Repository kSwift{"ukisai/Swift-1.5-Qwen3.8-Flash-Next-GSQ-RCO-GGUF",
 constexpr Repository kUnsloth{"unsloth/Qwen3.8-Flash-Next-GGUF",
                               "38bb39ee97821de2c9009abb7e93950eec396e66"};
 constexpr Repository kUnslothDraft{kUnsloth.name, "766911a6b7369840a91dbcd95f9f997acaab6cd6"};
+constexpr Repository kGyro{"agentionai/Qwen3.8-Flash-Next-Gyro-GGUF",
+                           "1ada08422e404aca51ab9df665f089f34c419c6b"};
+constexpr Repository kNvfp4{"Maximilian228/Qwen3.8-Flash-Next-NVFP4-GPTQ-Strata",
+                            "640a1db97446ddd5e89d2b70ecd0297987192c93"};
 constexpr Repository kQwen36{"unsloth/Qwen3.6-35B-A3B-MTP-GGUF",
                              "5bc3e238d916f48a861bac2f8a1990a0e9b7e98d"};
 constexpr Repository kSmolLm{"HuggingFaceTB/SmolLM2-135M-Instruct",
                              "12fd25f77366fa6b3b4b768ec3050bf629380bac"};
 
-/// Flash-Next's n-gram table, as a shard of its own. The other packs hold a table of the same size.
+/// Flash-Next's n-gram table, as a shard of its own. Most other packs hold one of the same size.
 constexpr Content kTable{28'800'138'432,
                          "316b46f3a2dbd68c900f43136ab9449f9dcc3725dfd8c794847c204bc161e113"};
 constexpr Content kDraft{4'137'429'120,
@@ -131,17 +136,50 @@ CatalogueEntry flash_next(std::string name, std::vector<RemoteFile> files, uint6
   return entry;
 }
 
-CatalogueEntry fine_tune(CatalogueEntry entry) {
+CatalogueEntry by_name_only(CatalogueEntry entry) {
   entry.is_general = false;
   return entry;
 }
 
 CatalogueEntry swift(const std::string& quant, Content first, Content second, uint64_t expert_bytes,
                      uint64_t token_mb) {
-  return fine_tune(flash_next(
+  return by_name_only(flash_next(
       "swift:" + lower_case(quant),
       shards(kSwift, "Swift-Qwen3.8-Flash-Next-GSQ-RCO-" + quant, {first, second}), expert_bytes,
       token_mb, kSwift.file("mmproj-Swift-Qwen3.8-Flash-Next-BF16.gguf", kSwiftTower)));
+}
+
+CatalogueEntry with_table(CatalogueEntry entry, uint64_t bytes) {
+  entry.outline.dense_bytes -= bytes - std::exchange(entry.outline.table_bytes, bytes);
+  return entry;
+}
+
+CatalogueEntry gyro(const std::string& size, const std::string& label, Content content,
+                    uint64_t expert_bytes, uint64_t table_bytes, uint64_t token_mb) {
+  const std::string path = "Qwen3.8-Flash-Next-Gyro-" + size + "-" + label + ".gguf";
+  return by_name_only(with_table(flash_next("flash-next:gyro-" + lower_case(size),
+                                            {kGyro.file(path, content)}, expert_bytes, token_mb),
+                                 table_bytes));
+}
+
+/// In Strata's form (model/strata_pack.hpp).
+CatalogueEntry nvfp4() {
+  constexpr Content kDense{5'991'569'472,
+                           "abdf74336b53d8f7ca3d99947f1eac8f19b8a544966750127cb61e561b127e3b"};
+  constexpr Content kExperts{67'948'118'016,
+                             "325e5e0d85c262a8d8278daf73b20696ec877d9a3ff584e57391fa69ad10bc64"};
+  constexpr Content kFp8Table{51'200'246'176,
+                              "37f89b8ce5a3425932763257c40229ec02723ad2ab14b4bbfc26a486f4725c9c"};
+  constexpr Content kEmbedding{1'271'398'656,
+                               "386203af9070c7b43acb24ded8922876721d97bbad1a709b25cb49d694a7f51d"};
+  constexpr uint64_t kReplacedEmbeddingBytes = 675'430'400;
+  CatalogueEntry entry = flash_next(
+      "flash-next:nvfp4",
+      {kNvfp4.file("qwen-nvfp4-gptq-dense.gguf", kDense), kNvfp4.file("pack/experts.bin", kExperts),
+       kNvfp4.file("ple-fp8.gguf", kFp8Table), kNvfp4.file("token-embd-bf16.gguf", kEmbedding)},
+      kExperts.bytes, 6632);
+  entry.outline.dense_bytes -= kReplacedEmbeddingBytes;
+  return by_name_only(with_table(entry, kFp8Table.bytes));
 }
 
 /// It keeps half of the experts, so the published draft layer does not fit it.
@@ -153,7 +191,7 @@ CatalogueEntry coder() {
       25'146'163'200, 5096);
   entry.outline.shape.experts.count /= 2;
   --entry.outline.shape.attention.layers;
-  return fine_tune(entry);
+  return by_name_only(entry);
 }
 
 /// The file holds its own draft layer, which is as large as each of the other 40.
@@ -238,6 +276,13 @@ std::span<const CatalogueEntry> catalogue() {
              {22'663'387'424, "0b21525e972670ed59e1812e170b27c26355381f0656ecc4e25617ece7dac58b"},
              19'568'525'312, 2626),
       starter(),
+      nvfp4(),
+      gyro("M", "TQ2_0",
+           {91'965'774'272, "7aa36d15131d255179ab6c87fa9c9f81a0b541fc9e81e959d4c3e29eb20feb5f"},
+           32'086'425'600, 54'400'261'120, 5419),
+      gyro("S", "TQ1_0",
+           {58'487'015'808, "c6ea1b08ca312f99095b27588ba35976b53f948268e7f91e7761926aa01d9c87"},
+           25'794'969'600, kTable.bytes, 3950),
       coder(),
       swift("IQ3_XXS",
             {39'785'790'560, "3bddaa667c750f63baca766df9433e1afd35a139f401c5ca5e7ff560ceff3d23"},

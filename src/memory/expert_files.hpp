@@ -7,6 +7,7 @@
 #include "base/thread_pool.hpp"
 #include "memory/expert_ranking.hpp"
 #include "memory/expert_size.hpp"
+#include "memory/stored_frame.hpp"
 
 namespace lode {
 
@@ -14,6 +15,7 @@ namespace lode {
 struct ExpertSource {
   std::vector<ExpertStacks> layers;
   std::vector<const MappedFile*> files;  // in which they lie
+  std::vector<StoredFrame> frames{};     // one for each layer, or none
 
   int experts() const { return layers.front().front().count; }
 };

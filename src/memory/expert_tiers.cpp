@@ -75,6 +75,8 @@ ExpertTiers::ExpertTiers(ExpertSource source, const Shape& shape, const Plan& pl
   reserve(shape.experts.count, on_card_, on_cpu_, from_ram_, misses_, fetches_, tasks_);
   reserve(static_cast<size_t>(plan.capacity.rows) * shape.experts.used, slots_, cpu_choices_,
           uses_);
+  for (const StoredFrame& frame : source_.frames)
+    scales_.push_back({StoredFrame::read(frame.gate_scales), StoredFrame::read(frame.up_scales)});
 }
 
 ExpertTiers::~ExpertTiers() {
@@ -203,6 +205,11 @@ void ExpertTiers::compute(std::span<const CodeGroup> input, float* out) {
     for (size_t j = 0; j < task.matrices.size(); ++j) {
       task.matrices[j] = source_.layers[layer_][j].first;
       task.matrices[j].data = cpu_matrices_[i][j];
+    }
+    if (!source_.frames.empty()) {
+      const int expert = index_of(on_cpu_[i]);
+      task.scales = {scale_of(scales_[layer_][0], expert), scale_of(scales_[layer_][1], expert)};
+      task.hidden_signs = source_.frames[layer_].hidden_signs;
     }
     task.uses = rest.first(computed[i].rows);
     rest = rest.subspan(computed[i].rows);

@@ -50,6 +50,7 @@ class ExpertTiers final : public ExpertSupply {
   MissSharing sharing_;
   ThreadPool threads_;
   cpu::Experts kernels_;
+  std::vector<std::array<std::vector<float>, 2>> scales_;  // of gate and up, for each frame
 
   mutable std::mutex traffic_mutex_;
   ExpertTraffic traffic_;

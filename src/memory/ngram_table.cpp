@@ -1,9 +1,11 @@
 #include "memory/ngram_table.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/portable.hpp"
 #include "base/stopwatch.hpp"
+#include "formats/types/floats.hpp"
 
 namespace lode {
 namespace {
@@ -19,16 +21,26 @@ constexpr double kDiskSeconds = 30e-6;
 NgramTable::NgramTable(const Tensor& table, int threads)
     : table_(table), row_bytes_(table.matrix().row_bytes()), pool_(threads) {
   table.file->expect_random_reads();
+  for (int byte = 0; table.fp8_scale != 0 && byte < 256; ++byte) {
+    const float magnitude =
+        (byte & 0x7F) == kFp8Nan ? NAN : fp8_magnitude(static_cast<uint8_t>(byte), 1);
+    fp8_values_.push_back((byte < 128 ? magnitude : -magnitude) * table.fp8_scale);
+  }
 }
 
 Matrix NgramTable::gather(std::span<const uint64_t> rows) {
   gathered_.resize(rows.size() * row_bytes_);
+  const bool widens = !fp8_values_.empty();
+  if (widens) widened_.resize(gathered_.size());
   pool_.run(static_cast<int>(ceil_div(rows.size(), kTaskRows)), [&](int task, int /*thread*/) {
     const size_t first = task * kTaskRows;
-    read(rows.subspan(first, std::min(kTaskRows, rows.size() - first)),
-         &gathered_[first * row_bytes_]);
+    const size_t end = std::min(first + kTaskRows, rows.size());
+    read(rows.subspan(first, end - first), &gathered_[first * row_bytes_]);
+    for (size_t i = first * row_bytes_; widens && i < end * row_bytes_; ++i)
+      widened_[i] = fp8_values_[static_cast<size_t>(gathered_[i])];
   });
-  return {gathered_.data(), table_.type, static_cast<int>(rows.size()), table_.extent(0)};
+  return {widens ? reinterpret_cast<const std::byte*>(widened_.data()) : gathered_.data(),
+          widens ? WeightType::F32 : table_.type, static_cast<int>(rows.size()), table_.extent(0)};
 }
 
 void NgramTable::read_ahead(std::vector<uint64_t> rows) {

@@ -17,7 +17,7 @@ class NgramTable {
   /// `threads` share the rows of a long prompt; 0 stands for one a core.
   NgramTable(const Tensor& table, int threads);
 
-  /// The rows named, in the table's type. Valid until the next call.
+  /// The rows named, in the table's type, or F32 for FP8. Valid until the next call.
   Matrix gather(std::span<const uint64_t> rows);
   /// Has the system read these rows from the disk while the caller goes on, in place of any that
   /// are left from the last call.
@@ -31,6 +31,8 @@ class NgramTable {
   size_t row_bytes_;
   ThreadPool pool_;
   std::vector<std::byte> gathered_;
+  std::vector<float> fp8_values_;  // of each byte; empty for another type
+  std::vector<float> widened_;
   std::jthread reader_;  // last, so that it ends before the rest is destroyed
 };
 

@@ -102,6 +102,10 @@ ExpertWeights read_experts(TensorReader& reader, const Shape& shape, int index) 
       reader.stacks("ffn_gate_up_exps", shape.width, {"ffn_gate_exps", experts.width},
                     {"ffn_up_exps", experts.width}, experts.count);
   weights.down = reader.stack("ffn_down_exps", experts.width, shape.width, experts.count);
+  const bool merged = reader.has("ffn_gate_up_exps");
+  weights.frame =
+      reader.frame(merged ? "ffn_gate_up_exps" : "ffn_gate_exps",
+                   merged ? "ffn_gate_up_exps" : "ffn_up_exps", "ffn_down_exps", experts.count);
   weights.shared = read_feed_forward(reader, shape, "_shexp");
   return weights;
 }

@@ -7,6 +7,8 @@
 #include "base/log.hpp"
 #include "memory/expert_files.hpp"
 #include "model/layout.hpp"
+#include "model/neighbours.hpp"
+#include "model/strata_pack.hpp"
 
 namespace lode {
 namespace {
@@ -17,6 +19,13 @@ constexpr std::string_view kTokens = "tokenizer.ggml.tokens";
 constexpr std::string_view kTokenTypes = "tokenizer.ggml.token_type";
 constexpr std::string_view kImageToken = "<|image_pad|>";
 constexpr int64_t kUnusedTokenType = 5;
+
+size_t bytes_of(const StoredFrame& frame) {
+  size_t values = frame.input_signs.size() + frame.hidden_signs.size();
+  for (const Tensor* scales : {frame.gate_scales, frame.up_scales, frame.down_scales})
+    values += scales != nullptr ? scales->weights() : 0;
+  return values * sizeof(float);
+}
 
 /// Lists the weights, and reads none.
 class Inventory : public WeightSink {
@@ -39,6 +48,13 @@ class Inventory : public WeightSink {
     vector_bytes_ += values.weights() * sizeof(float);
     return {};
   }
+  ExpertFrame take(StoredFrame frame) override {
+    vector_bytes_ += bytes_of(frame);
+    frames_.push_back(std::move(frame));
+    return {};
+  }
+
+  const std::vector<StoredFrame>& frames() const { return frames_; }
 
   /// The sum of `bytes(entry)` over the matrices, and the size of the vectors.
   template <class Bytes>
@@ -50,6 +66,7 @@ class Inventory : public WeightSink {
 
  private:
   std::vector<Entry> entries_;
+  std::vector<StoredFrame> frames_;
   size_t vector_bytes_ = 0;
 };
 
@@ -80,6 +97,15 @@ class Loader : public WeightSink {
     release(values.data());
     return adopted;
   }
+  ExpertFrame take(StoredFrame frame) override {
+    progress_.advance(bytes_of(frame));
+    const auto adopt = [&](const std::vector<float>& values) {
+      return backend_.adopt(Vector(values));
+    };
+    return {adopt(frame.input_signs), adopt(frame.hidden_signs),
+            adopt(StoredFrame::read(frame.gate_scales)), adopt(StoredFrame::read(frame.up_scales)),
+            adopt(StoredFrame::read(frame.down_scales))};
+  }
 
  private:
   void release(std::span<const std::byte> part) const {
@@ -92,26 +118,6 @@ class Loader : public WeightSink {
   bool offloads_;
   Progress progress_;
 };
-
-/// The files named PREFIX*.gguf in some folders, the smallest first.
-std::vector<fs::path> files_named(std::string_view prefix,
-                                  std::initializer_list<fs::path> folders) {
-  std::vector<std::pair<uintmax_t, fs::path>> found;
-  std::error_code unreadable;
-  for (const fs::path& place : folders) {
-    for (const fs::directory_entry& entry : fs::directory_iterator(place, unreadable)) {
-      const std::string name = entry.path().filename().string();
-      if (name.starts_with(prefix) && name.ends_with(".gguf")) {
-        found.emplace_back(entry.file_size(unreadable), entry.path());
-      }
-    }
-  }
-  std::ranges::sort(found);
-  std::vector<fs::path> paths;
-  paths.reserve(found.size());
-  for (auto& [size, path] : found) paths.push_back(std::move(path));
-  return paths;
-}
 
 std::vector<fs::path> draft_files_in(const fs::path& folder) {
   return files_named("mtp", {folder, folder / "MTP"});
@@ -134,6 +140,7 @@ void attach_first(const std::vector<fs::path>& paths, Attach attach) {
 Model::Model(const fs::path& path, std::string_view draft, std::string_view tower) : file_(path) {
   try {
     config_ = read_config(file_.metadata());
+    attach_strata_pack(file_, config_);
     read_vocabulary();
     check_tensors();
   } catch (const InputError& error) {
@@ -176,6 +183,12 @@ void Model::check_tensors() {
           "download or convert the model again",
           table.name, rows, shape().ngram.heads, shape().width, table.extent(1), table.extent(0));
     }
+    if (table.type == WeightType::I8 && table.fp8_scale == 0) {
+      reject(
+          "{} is I8, but {} has no strata.ple.format to say what its bytes mean: use another "
+          "n-gram table",
+          table.name, table.file->path().string());
+    }
     ngram_table_ = &table;
   }
 
@@ -185,6 +198,7 @@ void Model::check_tensors() {
     if (reader.was_read(tensor) || &tensor == ngram_table_) continue;
     if (config_.draft && tensor.name.starts_with(draft_prefix)) continue;
     if (tensor.name.contains(".indexer.")) continue;  // of a dense layer
+    if (is_input_scale(tensor)) continue;
     reject(
         "Lode's {} has no use for the tensor {}, and would compute this model wrongly: use "
         "another model",
@@ -334,6 +348,7 @@ ExpertSource Model::experts() const {
   };
   std::ranges::for_each(weights.blocks, add);
   if (weights.draft) add(weights.draft->block);
+  source.frames = inventory.frames();
   for (const auto& file : file_.files()) source.files.push_back(file.get());
   if (!sidecar_) return source;
   for (const auto& file : sidecar_->files()) source.files.push_back(file.get());

@@ -95,4 +95,18 @@ std::pair<MatrixStack, MatrixStack> TensorReader::stacks(std::string_view merged
           sink_.take(MatrixStack{both.first.slice(first.rows, second.rows), count, both.stride})};
 }
 
+ExpertFrame TensorReader::frame(std::string_view gate, std::string_view up, std::string_view down,
+                                int count) {
+  const auto signs = [&](std::string_view name) { return rotations_.signs(*find(name)); };
+  const auto scales = [&](std::string_view name) {
+    const std::string own = std::string(name) + ".scale";
+    return has(own) ? &checked(own, count, 1) : nullptr;
+  };
+  if (signs(gate) != signs(up)) {
+    reject("Lode gives {0}{1} and {0}{2} one input, but only one is rotated: use another model",
+           prefix_, gate, up);
+  }
+  return sink_.take(StoredFrame{signs(gate), signs(down), scales(gate), scales(up), scales(down)});
+}
+
 }  // namespace lode

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "formats/gguf.hpp"
+#include "memory/stored_frame.hpp"
+#include "model/rotation_keys.hpp"
 #include "ops/backend.hpp"
 
 namespace lode {
@@ -25,6 +27,8 @@ class WeightSink {
   virtual MatrixStack take(const MatrixStack& weights) = 0;
   /// All of the tensor's values, as float32.
   virtual Vector take(const Tensor& values) = 0;
+  /// Once for each layer of experts.
+  virtual ExpertFrame take(StoredFrame frame) = 0;
 };
 
 /// Names leave out the block's prefix and ".weight". Sizes are given innermost first.
@@ -36,7 +40,7 @@ class TensorReader {
     int rows = 0;
   };
 
-  TensorReader(const Gguf& file, WeightSink& sink) : file_(file), sink_(sink) {}
+  TensorReader(const Gguf& file, WeightSink& sink) : file_(file), sink_(sink), rotations_(file) {}
 
   /// Makes later names refer to this block, or with none to the whole model.
   void enter(std::optional<int> block);
@@ -51,6 +55,9 @@ class TensorReader {
   std::pair<MatrixStack, MatrixStack> stacks(std::string_view merged, int columns,
                                              const Part& first, const Part& second, int count);
 
+  /// Of `count` experts whose stacks have been read under these names.
+  ExpertFrame frame(std::string_view gate, std::string_view up, std::string_view down, int count);
+
   /// Checks a tensor's shape, and leaves it in the file.
   const Tensor& checked(std::string_view name, int columns, int rows, int count = 1);
   bool was_read(const Tensor& tensor) const { return read_.contains(&tensor); }
@@ -61,6 +68,7 @@ class TensorReader {
 
   const Gguf& file_;
   WeightSink& sink_;
+  RotationKeys rotations_;
   std::string prefix_;
   std::set<const Tensor*> read_;
 };

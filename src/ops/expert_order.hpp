@@ -10,6 +10,9 @@
 // The row's sum is (chain 0 + chain 2) + (chain 1 + chain 3). Rows of gate and up are first cut
 // into kExpertParts parts of whole patches, whose sums are added in turn. Down's input is `gated`
 // of those two, rounded as in rounding.hpp.
+//
+// In an ExpertFrame, the two sums are first multiplied by their scales. What is to be rotated is
+// cut to the sum of two bfloat16 numbers, rotated as in rotation.hpp, and only then rounded.
 #pragma once
 
 #include "ops/rounding.hpp"

@@ -77,14 +77,29 @@ struct FeedForwardWeights {
   Matrix gate, up, down;
 };
 
+/// What some packs put around the matrices of their routed experts. Empty vectors are skipped.
+/// With `rotate` as in rotation.hpp:
+///
+///     x' = rotate(x; input_signs)
+///     h = silu(gate_scales[e] gate[e] x') ⊙ up_scales[e] up[e] x'
+///     expert_e(x) = down_scales[e] down[e] rotate(h; hidden_signs)
+struct ExpertFrame {
+  Vector input_signs, hidden_signs;
+  Vector gate_scales, up_scales, down_scales;
+};
+
+/// An expert's entry among a frame's scales.
+inline float scale_of(Vector scales, int expert) { return scales.empty() ? 1 : scales[expert]; }
+
 ///     T = the k largest entries of λ = router x, in falling order, the lower index winning a tie
 ///     w = softmax of λ over T
-///     y = Σ_{e∈T} w_e ffn(x; gate[e], up[e], down[e]) + σ(shared_router x) ffn(x; shared)
+///     y = Σ_{e∈T} w_e expert_e(x) + σ(shared_router x) ffn(x; shared)
 struct ExpertWeights {
   int index = 0;  // among the layers of this kind, of which the draft layer is the last
   Matrix router, shared_router;
   MatrixStack gate, up, down;  // not adopted by a backend that offloads
   FeedForwardWeights shared;
+  ExpertFrame frame{};
 };
 
 /// The hashed n-gram embedding. With e the row's table rows (Batch::ngram_rows), end to end:

@@ -5,6 +5,7 @@
 #include "ops/host/arithmetic.hpp"
 #include "ops/host/host_backend.hpp"
 #include "ops/host/kv_codes.hpp"
+#include "ops/rotation.hpp"
 #include "ops/tower_ops.hpp"
 
 namespace lode::host {
@@ -213,12 +214,20 @@ class Reference final : public HostBackend {
     for_each_row([&](int row) { add_branch(row); });
   }
 
-  /// out = down (silu(gate in) ⊙ up in), with `gate` and `up` as room for the two projections.
-  void ffn(const FeedForwardWeights& weights, Rows in, Rows gate, Rows up, Rows out) {
-    multiply(weights.gate, in, gate);
-    multiply(weights.up, in, up);
+  /// out = down (silu(gate in) ⊙ up in), with `gate` and `up` as room for the two projections. A
+  /// frame also rotates `in`.
+  void ffn(const FeedForwardWeights& weights, Rows in, Rows gate, Rows up, Rows out,
+           const ExpertFrame& frame = {}, int expert = 0) {
+    const auto scaled_product = [&](const Matrix& matrix, Vector scales, Rows from, Rows to) {
+      multiply(matrix, from, to);
+      for (float& value : to.all()) value *= scale_of(scales, expert);
+    };
+    rotate(in.all(), frame.input_signs);
+    scaled_product(weights.gate, frame.gate_scales, in, gate);
+    scaled_product(weights.up, frame.up_scales, in, up);
     for (size_t i = 0; i < up.all().size(); ++i) up.data[i] *= silu(gate.data[i]);
-    multiply(weights.down, up, out);
+    rotate(up.all(), frame.hidden_signs);
+    scaled_product(weights.down, frame.down_scales, up, out);
   }
 
   void feed_forward(const FeedForwardWeights& weights) override {
@@ -241,7 +250,8 @@ class Reference final : public HostBackend {
     }
     for (const auto& [e, first, count] : routing_.queues()) {
       ffn({weights.gate[e], weights.up[e], weights.down[e]}, in.slice(first, count),
-          gate.slice(first, count), up.slice(first, count), out.slice(first, count));
+          gate.slice(first, count), up.slice(first, count), out.slice(first, count), weights.frame,
+          e);
     }
 
     const FeedForwardWeights& shared = weights.shared;

@@ -22,19 +22,20 @@ Shape published(int width, int streams, int query_heads, int value_heads, int ff
       .experts = experts};
 }
 
-/// Queues every kind of branch. Rows too short for the blocks of `type` are Q8_0.
+/// Queues every kind of branch. Matrices that cannot have `type` are Q8_0.
 void queue_branches(const Pass& pass, WeightType type, WeightType precise_type) {
   const Shape& shape = pass.shape;
   const int width = shape.width;
-  const auto matrix = [&](int rows, int columns) {
-    return Matrix{nullptr, columns % type_info(type).block_weights == 0 ? type : WeightType::Q8_0,
-                  rows, columns};
+  const auto matrix = [&](int rows, int columns, bool routed = false) {
+    const bool fits = columns % type_info(type).block_weights == 0 && (routed || !is_trellis(type));
+    return Matrix{nullptr, fits ? type : WeightType::Q8_0, rows, columns};
   };
   const auto precise = [&](int rows, int columns) {
     return Matrix{nullptr, precise_type, rows, columns};
   };
-  const auto ffn = [&](int size) {
-    return FeedForwardWeights{matrix(size, width), matrix(size, width), matrix(width, size)};
+  const auto ffn = [&](int size, bool routed = false) {
+    const Matrix up = matrix(size, width, routed);
+    return FeedForwardWeights{up, up, matrix(width, size, routed)};
   };
 
   const int wide = shape.residual_width();
@@ -57,7 +58,7 @@ void queue_branches(const Pass& pass, WeightType type, WeightType precise_type) 
              {precise(128 * shape.indexer.heads, width), precise(shape.indexer.head_size, width)}});
   join(pass, {matrix(1, width), matrix(width, 2 * width)});
   if (shape.experts.count == 0) return feed_forward(pass, ffn(shape.ffn_width));
-  const FeedForwardWeights routed = ffn(shape.experts.width);
+  const FeedForwardWeights routed = ffn(shape.experts.width, true);
   experts(pass, {0,
                  precise(shape.experts.count, width),
                  precise(1, width),
@@ -75,7 +76,7 @@ TEST(Tiling, FitsThePublishedSizesOfEveryTypeInAGamingCardsSharedMemory) {
         published(2048, 1, 16, 32, 512, {256, 8, 512}), published(5120, 1, 24, 48, 17408, {})}) {
     Arena nowhere;
     const Memory memory(nowhere, shape, {.context = 8192, .pages = 32, .rows = 64});
-    for (const TypeInfo& type : all_weight_types()) {
+    for (const TypeInfo& type : expert_types()) {
       if (type.type == WeightType::I8) continue;  // which is widened as it loads
       for (const WeightType precise : {WeightType::BF16, WeightType::F32, WeightType::Q8_0}) {
         for (const int rows : {1, 2, 3, 5, 8, 24, 64}) {

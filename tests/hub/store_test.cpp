@@ -178,7 +178,7 @@ TEST(Catalogue, ASmallCardGetsTheBestModelWhoseExpertsFitTheRam) {
 TEST(Catalogue, PinsEveryFile) {
   for (const CatalogueEntry& entry : catalogue()) {
     EXPECT_EQ(find_in_catalogue(entry.release.name), &entry);
-    EXPECT_LT(entry.outline.dense_bytes, 6e9) << entry.release.name;
+    EXPECT_LT(entry.outline.dense_bytes, 7e9) << entry.release.name;
     const auto is_tower = [](const RemoteFile& file) { return file.name().starts_with("mmproj"); };
     EXPECT_EQ(std::ranges::count_if(entry.release.files, is_tower),
               entry.release.name == kStarterModel ? 0 : 1);

@@ -10,7 +10,7 @@ from talking import GREETER, ask, chat, write_parrot
 
 pytestmark = pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="needs dpkg-dev")
 
-EMBEDDED = "ggml katex marked highlight dompurify boost cli11 fmt nlohmann".split()
+EMBEDDED = "ggml gyro katex marked highlight dompurify boost cli11 fmt nlohmann".split()
 LINKED_IN = "libssl pcre2 utf8proc libpng zlib turbojpeg webp libgif Apache-2.0".split()
 
 

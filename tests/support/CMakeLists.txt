@@ -1,4 +1,4 @@
-add_library(lode_test_support STATIC folders.cpp oracle.cpp random.cpp tiny_model.cpp
+add_library(lode_test_support STATIC folders.cpp oracle.cpp packs.cpp random.cpp tiny_model.cpp
                                      tiny_tokenizer.cpp tiny_tower.cpp tiny_weights.cpp
                                      tolerance.cpp)
 target_include_directories(lode_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)

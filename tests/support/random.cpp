@@ -30,6 +30,13 @@ void set_scales(WeightType type, std::byte* block, float scale, float minimum) {
     }
     return;
   }
+  if (type == NVFP4) {  // four FP8 numbers without a sign, which stay apart by their old bits
+    for (std::byte& bits : std::span(block, 4)) {
+      const float own = std::abs(scale) * (0.75F + static_cast<float>(bits & std::byte{7}) / 14);
+      bits = static_cast<std::byte>((float_to_f16(own / 256) + 64) >> 7);
+    }
+    return;
+  }
   const int fields = has_minimum(type) ? 2 : 1;
   const bool at_end = type == Q2_K || type == Q3_K || type == Q6_K;
   std::byte* field = at_end ? block + type_info(type).block_bytes - 2 * fields : block;

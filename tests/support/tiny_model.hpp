@@ -71,6 +71,7 @@ struct TinyModel {
   WeightType type = WeightType::BF16;
   /// The same for routers, hyper-connections, the indexer and the delta net's α and β.
   WeightType precise_type = WeightType::BF16;
+  std::map<std::string, WeightType> types{};  // of single tensors, in place of those two
   Draft draft = Draft::kSidecar;
   bool merged = false;  // projections of one input share a tensor
   int shards = 1;

@@ -107,6 +107,7 @@ class Builder {
 
   void draw(const std::string& name, const std::vector<int>& shape, Recipe recipe) {
     Random random(m_.seed, full_name(name));
+    if (m_.types.contains(full_name(name))) recipe.type = m_.types.at(full_name(name));
     const size_t count = TensorInfo{name, recipe.type, shape}.weights();
     if (shape[0] % type_info(recipe.type).block_weights != 0) recipe.type = WeightType::IQ4_NL;
     TinyTensor& tensor = tensors_[full_name(name)] = {recipe.type, shape, {}};

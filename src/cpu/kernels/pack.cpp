@@ -23,10 +23,9 @@ struct DecodedBlocks {
   alignas(64) uint32_t heads[kPanelRows];
 };
 
-/// The IQ4 types keep indices of levels in the file, and a panel can take those as they are.
+/// Some types keep indices of levels in the file, and a panel can take those as they are.
 template <class Decoder>
-constexpr bool kStoresIndices =
-    Decoder::kType == WeightType::IQ4_NL || Decoder::kType == WeightType::IQ4_XS;
+constexpr bool kStoresIndices = requires { typename Decoder::Levels; };
 
 /// Writes a block's codes, moved to the zero point `Zero`, or else its indices.
 template <class Decoder, int Zero>
@@ -42,8 +41,8 @@ LODE_INLINE void decode_codes(const uint8_t* __restrict block, const uint32_t* _
     for (int quad = 0; quad < 4; ++quad) {
       types::Codes both{};
       if constexpr (kStoresIndices<Decoder>) {
-        const uint8_t* const nibbles = block + Decoder::kBytes - Decoder::kWeights / 2;
-        both = Decoder::nibbles(nibbles + kGroup / 2 * group, quad);
+        const uint32_t nibbles = Decoder::level_nibbles(block, group, quad);
+        both = {nibbles & 0x0F0F0F0F, nibbles >> 4 & 0x0F0F0F0F};
       } else {
         both = Decoder::codes(block, group, quad, grid);
         both = Decoder::kZero == 0 ? types::Codes{both.low ^ kMove, both.high ^ kMove}
@@ -95,9 +94,11 @@ class LevelFinder {
   uint8_t used_ = 0;
 };
 
-void write_iq4_levels(std::byte* table) {
-  for (uint32_t i = 0; i < 16; i += 4) {
-    store(table + i, types::iq4_levels(0x03020100 + i * 0x01010101).low ^ 0x80808080);
+/// Where the type has any.
+template <class Decoder>
+void write_levels(std::byte* table) {
+  if constexpr (kStoresIndices<Decoder>) {
+    for (int i = 0; i < 4; ++i) store(table + 4 * i, Decoder::Levels::kTable[i] ^ 0x80808080);
   }
 }
 
@@ -169,7 +170,7 @@ void pack_blocks(const Matrix& rows, std::byte* panel) {
   constexpr int kGroups = Decoder::kWeights / kGroup;
   const uint32_t* const grid = grid_words(Decoder::kGrid).data();
   const int blocks = rows.columns / Decoder::kWeights;
-  if constexpr (kStoresIndices<Decoder>) write_iq4_levels(panel);
+  write_levels<Decoder>(panel);
   LevelFinder levels(panel);
 
   DecodedBlocks<Decoder> decoded;
@@ -230,7 +231,7 @@ template <class Decoder>
   constexpr int kBatch = 1024 / Decoder::kWeights;
   const uint32_t* const grid = grid_words(Decoder::kGrid).data();
   std::byte levels[16];
-  write_iq4_levels(levels);
+  write_levels<Decoder>(levels);
   for (; blocks > 0; blocks -= kBatch) {
     const int count = std::min(blocks, kBatch);
     alignas(64) uint8_t codes[kBatch][Decoder::kWeights];

@@ -36,12 +36,11 @@ LODE_INLINE void add_fifth_bits(Words bits, Words (&codes)[kSteps]) {
   }
 }
 
-/// Replaces nibbles with the levels of iq4_nl.hpp, plus 128.
+/// Replaces nibbles with their levels, plus `Zero`.
+template <class Levels, uint8_t Zero>
 LODE_INLINE void look_up_levels(Words (&codes)[kSteps]) {
-  const types::Codes lower = types::iq4_levels_in_turn(0x76543210);
-  const types::Codes upper = types::iq4_levels_in_turn(0xFEDCBA98);
-  const uint32_t table[] = {lower.low, lower.high, upper.low, upper.high};
-  const Words all = load_repeated(reinterpret_cast<const std::byte*>(table)) ^ in_each_byte(128);
+  const Words table = load_repeated(reinterpret_cast<const std::byte*>(Levels::kTable));
+  const auto all = as<Words>(as<Bytes>(table) + Zero);
   LODE_UNROLL
   for (Words& step : codes) step = shuffle_bytes(all, step);
 }
@@ -134,7 +133,7 @@ template <int Half>
 LODE_INLINE auto decode(const Patch<types::IQ4_NL>& patch) {
   Strip<types::IQ4_NL, 8, 128> strip;
   read_nibbles<from(2, 18)>(patch, strip.codes);
-  look_up_levels(strip.codes);
+  look_up_levels<types::Iq4Levels, 128>(strip.codes);
   strip.scales[0] = patch.half<from(0, 18)>();
   return strip;
 }
@@ -143,11 +142,30 @@ template <int Half>
 LODE_INLINE auto decode(const Patch<types::IQ4_XS>& patch) {
   Strip<types::IQ4_XS, 8, 128> strip;
   read_nibbles<from(8 + 64 * Half, 16)>(patch, strip.codes);
-  look_up_levels(strip.codes);
+  look_up_levels<types::Iq4Levels, 128>(strip.codes);
   const Words head = patch.number<4, from(0)>();
   const Words high = head >> lanes<from(16 + 8 * Half, 2)>() & 3;
   const Words low = patch.number<4, from(4)>() >> lanes<from(16 * Half, 4)>() & 15;
   strip.scales[0] = low_halves(head) * levels(low | high << 4, 32);
+  return strip;
+}
+
+template <int Half>
+LODE_INLINE auto decode(const Patch<types::NVFP4>& patch) {
+  constexpr int kZero = 12;
+  Strip<types::NVFP4, 5, kZero> strip;
+  Words nibbles[kSteps];
+  read_nibbles<ByGroup{4, 20, 40, 56}>(patch, nibbles);
+  LODE_UNROLL
+  for (int step = 0; step < kSteps; ++step)
+    strip.codes[step] = nibbles[step / 4 * 2 + step % 2 + step / 2 % 2 * 4];
+  look_up_levels<types::NVFP4::Levels, kZero>(strip.codes);
+  const Words both = patch.number<2, ByGroup{0, 2, 36, 38}>();
+  LODE_UNROLL
+  for (int run = 0; run < 2; ++run) {
+    const Words bits = both >> 8 * run & 255;
+    strip.scales[run] = low_halves((bits == kFp8Nan ? Words{} : bits & 0x7F) << 7) * 128;
+  }
   return strip;
 }
 

@@ -12,8 +12,8 @@
 //   offset(block, run)        only where kHasOffset
 //   kCodeBits                 if not 0, the codes have this many bits each and fill one end of the
 //                             block, which `scale` and `offset` never read
-//   level_nibbles(block, group, quad)
-//                             only where those bits name the levels of iq4_nl.hpp
+//   level_nibbles(block, group, quad), Levels
+//                             only where those bits name one of sixteen levels (levels.hpp)
 //
 // The block layouts are those of ggml (MIT licence).
 #pragma once

@@ -58,6 +58,14 @@ LODE_SHARED uint16_t float_to_f16(float value) {
 #endif
 }
 
+/// FP8 is E4M3: a sign, four bits of exponent and three of significand. It has no infinity.
+inline constexpr uint8_t kFp8Nan = 0x7F;
+
+/// `factor` times the number that the low seven bits stand for, unless they are kFp8Nan.
+LODE_SHARED float fp8_magnitude(uint8_t bits, float factor) {
+  return f16_to_float(static_cast<uint16_t>((bits & 0x7F) << 7)) * (256 * factor);
+}
+
 namespace types {
 
 template <WeightType Type, class Element>

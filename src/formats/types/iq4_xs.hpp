@@ -7,6 +7,7 @@ namespace lode::types {
 /// Bytes: the scales' factor (2), six-bit scales as high pairs (2) and low nibbles (4), nibbles
 /// (128).
 struct IQ4_XS : Block<WeightType::IQ4_XS, 256, 136> {
+  using Levels = Iq4Levels;
   static constexpr int kCodeBits = 4;
 
   LODE_SHARED static uint32_t level_nibbles(const uint8_t* block, int group, int quad) {
@@ -14,7 +15,7 @@ struct IQ4_XS : Block<WeightType::IQ4_XS, 256, 136> {
   }
   LODE_SHARED static Codes codes(const uint8_t* block, int group, int quad,
                                  const uint32_t* /*grid*/) {
-    return iq4_levels(level_nibbles(block, group, quad));
+    return Levels::of(level_nibbles(block, group, quad));
   }
   LODE_SHARED static float scale(const uint8_t* block, int run) {
     // The four even groups are decoded together, and so are the odd ones.

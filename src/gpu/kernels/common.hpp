@@ -88,6 +88,7 @@ struct Table {
 struct DeviceMatrix {
   const uint8_t* data;
   const uint32_t* grid;  // the type's lookup table
+  const float* scales;   // of each routed expert's sums (ExpertFrame), or null
   int grid_bytes;
   int rows, groups;
   int patches;  // in a tile

@@ -58,8 +58,8 @@ struct ExpertsUp {
 
   Stage stage;
   const Choice* choices;
-  Input input;
-  Input out;  // [rows, used + 1]
+  Input inputs[2];  // routed, shared
+  Input out;        // [rows, used + 1]
   int used;
   bool follows_pull;  // for which only the blocks of arriving experts wait
 

@@ -13,7 +13,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
   const int first_tile = block().y * args.tiles;
   const int tiles = lesser(args.tiles, matrix.tiles() - first_tile);
   const int rows = args.tiles * kTileRows;
-  const Choice choice = fresh(args.choices + slot);
+  Choice choice = fresh(args.choices + slot);
   const bool on_host = !shared && choice.whereabouts == Whereabouts::kHost;
 
   uint8_t* routed_grid = write_zeros();
@@ -32,6 +32,7 @@ LODE_KERNEL(ExpertsDown, (Route::kMaxUsed + 1) * kLanes, 2) {
                        on_host ? 0 : tiles, matrix.patches},
                       input + matrix.input_bytes());
 
+  if (matrix.scales != nullptr) choice.weight *= matrix.scales[choice.expert];
   const uint8_t* from = pinned(input_at(args.input, matrix, slot));
   await_inputs(args.stage);
   copy_input(input, from, matrix, lane(), kLanes);

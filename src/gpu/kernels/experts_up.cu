@@ -48,7 +48,8 @@ LODE_KERNEL(ExpertsUp, 512, 2) {
 #pragma unroll 1
       for (int i = 0; i < (partner_place < 0 ? 1 : 2); ++i) {
         copy_input(to + matrix.grid_bytes + i * pitch_for(matrix.input_bytes()),
-                   input_at(args.input, matrix, row + i), matrix, thread(), threads());
+                   input_at(args.inputs[shared ? 1 : 0], matrix, row + i), matrix, thread(),
+                   threads());
       }
     });
     commit_copies();
@@ -84,8 +85,11 @@ LODE_KERNEL(ExpertsUp, 512, 2) {
   sync_block();
   if (own >= count) return;
   const auto sum = [&](int of) {
-    return sum_parts<ExpertsUp::kMaxParts>(&results[0][of][own][lane()],
-                                           sizeof results[0] / sizeof(float), warps() / 4);
+    const float total = sum_parts<ExpertsUp::kMaxParts>(
+        &results[0][of][own][lane()], sizeof results[0] / sizeof(float), warps() / 4);
+    const float* scales = factors[of].matrix.scales;
+    if (scales == nullptr) return total;
+    return total * scales[fresh(args.choices + row * (args.used + 1) + place).expert];
   };
   store_input(args.out, (row + own) * (args.used + 1) + (own == 0 ? place : partner_place),
               block().x * kGroup + lane(), gated(sum(0), sum(1)));

@@ -42,7 +42,7 @@ class LinearPatch : public IntegerPatch<Decoder> {
       const auto words = LaneWords<kBits>::read(patch + pair * LaneWords<kBits>::kBytes);
       if constexpr (kLevels) {
         for_each_half(codes, [&](int row, int group) {
-          return types::iq4_levels_in_turn(words[2 * group + row]);
+          return Decoder::Levels::in_turn(words[2 * group + row]);
         });
       } else {
 #pragma unroll

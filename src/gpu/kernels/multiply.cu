@@ -298,6 +298,11 @@ LODE_KERNEL(Multiply, Multiply::kMaxWarps* kLanes, 2) {
   with_patch(matrix, [&]<class Patch>(Patch) {
     StripProduct<Patch>(args, work, own).run(sums + own * kStripSums);
   });
+  if (matrix.scales != nullptr) {
+    const float scale = matrix.scales[args.jobs[block().y].expert];
+    sync_warp();
+    for (int i = 0; i < count; ++i) sums[own * kStripSums + i * kSumsPitch + lane()] *= scale;
+  }
 
   if (args.ending != Ending::kStore) {
     sync_block();

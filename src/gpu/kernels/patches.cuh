@@ -7,6 +7,7 @@
 #include "gpu/kernels/lattice_patch.cuh"
 #include "gpu/kernels/linear_patch.cuh"
 #include "gpu/kernels/split_patch.cuh"
+#include "gpu/kernels/trellis_patch.cuh"
 
 namespace lode::gpu {
 
@@ -19,9 +20,9 @@ LODE_DEVICE void with_split_patch(WeightType type, Action&& action) {
   return action(SplitPatch<types::F16>{});
 }
 
-/// Calls `action` with the patch of any matrix.
+/// Calls `action` with the patch of any matrix but a routed expert's.
 template <class Action>
-LODE_DEVICE void with_patch(const DeviceMatrix& matrix, Action&& action) {
+LODE_DEVICE void with_dense_patch(const DeviceMatrix& matrix, Action&& action) {
   if (!matrix.takes_codes) return with_split_patch(matrix.type, action);
   with_decoder(matrix.type, [&]<class Decoder>(Decoder) {
     if constexpr (requires { Decoder::kPointBits; }) {
@@ -30,6 +31,13 @@ LODE_DEVICE void with_patch(const DeviceMatrix& matrix, Action&& action) {
       action(LinearPatch<Decoder>{});
     }
   });
+}
+
+/// Calls `action` with the patch of any matrix.
+template <class Action>
+LODE_DEVICE void with_patch(const DeviceMatrix& matrix, Action&& action) {
+  if (!is_trellis(matrix.type)) return with_dense_patch(matrix, action);
+  with_trellis(matrix.type, [&]<class Trellis>(Trellis) { action(TrellisPatch<Trellis>{}); });
 }
 
 }  // namespace lode::gpu

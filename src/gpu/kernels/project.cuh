@@ -48,7 +48,7 @@ LODE_DEVICE void project(const Project& args) {
   Depositor depositor(args.deposit, first_input + input, row, writes && deposits);
   await_all_copies();
   sync_block();
-  product.multiply(
+  product.multiply_dense(
       InputRows<Rows>::at(inputs + part * factor.warp_patches * matrix.patch_input_bytes, pitch,
                           count),
       grid, [&](int, const Floats4& sums) {

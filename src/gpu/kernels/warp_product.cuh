@@ -45,6 +45,12 @@ class WarpProduct {
     with_patch(factor_.matrix, [&]<class Patch>(Patch) { run<Patch>(input, grid, emit); });
   }
 
+  /// The same, for a matrix that is no routed expert's.
+  template <int Rows, class Emit>
+  LODE_DEVICE void multiply_dense(const InputRows<Rows>& input, const uint32_t* grid, Emit&& emit) {
+    with_dense_patch(factor_.matrix, [&]<class Patch>(Patch) { run<Patch>(input, grid, emit); });
+  }
+
   /// The same, for a matrix that is known to take SplitGroups.
   template <class Emit>
   LODE_DEVICE void multiply_split(const InputRows<kTileInputs>& input, Emit&& emit) {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "formats/gguf.hpp"
+
+namespace lode {
+
+/// An ExpertFrame whose scales have not been read yet.
+struct StoredFrame {
+  std::vector<float> input_signs, hidden_signs;
+  const Tensor* gate_scales = nullptr;
+  const Tensor* up_scales = nullptr;
+  const Tensor* down_scales = nullptr;
+
+  static std::vector<float> read(const Tensor* scales) {
+    return scales != nullptr ? scales->floats() : std::vector<float>();
+  }
+};
+
+}  // namespace lode
