@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "gpu/hand_over.hpp"
 #include "gpu/kernels/experts.hpp"
@@ -31,7 +32,7 @@ struct DenseScratch {
 struct ExpertScratch {
   ExpertScratch(Arena& arena, const Load& load) : shared(arena, load) {
     const ExpertShape& shape = load.shape.experts;
-    logits = arena.take<float>(load.rows, shape.count + 1);
+    logits = arena.take<float>(Route::kMaxSlices, load.rows, shape.count + 1);
     if (load.decodes()) {
       hidden = arena.take_input(load.rows * (shape.used + 1),
                                 std::max(shape.width, load.shape.ffn_width));
@@ -107,17 +108,21 @@ Matrices routed_matrices(const Pass& pass, const ExpertWeights& weights) {
 
 void route(const Pass& pass, const ExpertWeights& weights, const Matrices& routed, float* logits) {
   const ExpertShape& shape = pass.shape.experts;
+  const int slices = std::gcd(pass.values.x.groups, Route::kMaxSlices);
   multiply(pass, {"router",
                   {pass.store.describe(weights.router, Use::kPrecise),
                    pass.store.describe(weights.shared_router, Use::kPrecise)},
                   pass.values.x,
                   pass.rows,
-                  logits});
+                  logits,
+                  0,
+                  slices});
   const auto table = [](const DeviceMatrix& stack) {
     return reinterpret_cast<const uint8_t* const*>(stack.data);
   };
   pass.queue.add(Route{{},
                        logits,
+                       slices,
                        shape.count,
                        shape.used,
                        table(routed.gate),

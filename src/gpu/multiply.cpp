@@ -38,8 +38,9 @@ class Layout {
       work_.weight_bytes += size_of(matrix) * std::min(experts, product.rows);
     }
     args_.stride = product.stride != 0 ? product.stride : width;
+    args_.inputs = inputs_for(product.slices * ceil_div(width, Multiply::kStripRows));
     work_.grid.y =
-        grouping.jobs != nullptr ? grouping.job_count : ceil_div(product.rows, Multiply::kInputs);
+        grouping.jobs != nullptr ? grouping.job_count : ceil_div(product.rows, args_.inputs);
     work_.grid.z = product.slices;
   }
 
@@ -74,6 +75,17 @@ class Layout {
 
  private:
   std::span<Target> targets() { return std::span(args_.targets).first(count_); }
+
+  /// A warp's time grows with its rows of input, so few rows are shared out until no scheduler of
+  /// the card is idle.
+  int inputs_for(int strips) const {
+    constexpr int kSchedulers = 4;  // of a multiprocessor
+    int inputs = Multiply::kInputs;
+    while (inputs > 2 * kTileInputs &&
+           strips * ceil_div(args_.rows, inputs) < kSchedulers * pass_.card.multiprocessors)
+      inputs /= 2;
+    return inputs;
+  }
 
   /// Large blocks read the input less often, and small ones spread little work over the card.
   int warps_for(int strips) {

@@ -25,16 +25,18 @@ Work lay_out(const Product& product, Products& products) {
     if (matrix.rows == 0) continue;
     Target& target = products.targets[count++];
     target.factor.matrix = matrix;
+    target.factor.matrix.groups /= product.slices;
+    target.factor.matrix.patches /= product.slices;
     target.out = product.out + width;
     width += matrix.rows;
   }
   std::ranges::stable_sort(targets_of(products), {},
                            [](const Target& target) { return target.factor.matrix.rows; });
 
-  Work work = {.stage = product.stage, .grid = {}};
+  Work work = {.stage = product.stage, .grid = {.z = product.slices}};
   for (Target& target : targets_of(products)) {
     target.stride = product.stride != 0 ? product.stride : width;
-    work.weight_bytes += size_of(target.factor.matrix);
+    work.weight_bytes += size_of(target.factor.matrix) * product.slices;
   }
   return work;
 }
@@ -89,7 +91,7 @@ void project(const Pass& pass, const Product& product, const Deposit& deposit) {
   work.grid.y = number_blocks(args.products);
 
   // Blocks leave some room for those of the kernels before and after them.
-  const int sharers = std::min(ceil_div(work.grid.y, pass.card.multiprocessors), 3);
+  const int sharers = std::min(ceil_div(work.grid.y * work.grid.z, pass.card.multiprocessors), 3);
   const int budget =
       std::min(block_budget(sharers, pass.card), pass.card.shared_bytes * 9 / (sharers * 10));
   const int inputs = std::min(product.rows, kTileInputs);

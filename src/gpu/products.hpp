@@ -13,8 +13,8 @@ struct Product {
   int rows = 0;
   float* out = nullptr;
   int stride = 0;  // of `out`; 0 for the sum of the matrices' rows
-  /// On the prompt path, leaves sums over this many slices of the columns: [slices, rows, stride].
-  /// That gives few, long rows of weights enough blocks.
+  /// Leaves sums over this many slices of the columns: [slices, rows, stride]. That gives few, long
+  /// rows of weights enough blocks. On the decode path, slices must be equal, and whole patches.
   int slices = 1;
 };
 

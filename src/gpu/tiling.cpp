@@ -13,9 +13,9 @@ constexpr int kBlockReserve = 1 << 10;
 Factor stream_patches(const DeviceMatrix& matrix, int parts, int tiles, int budget) {
   const int each = ceil_div(matrix.patches, parts);
   const int all = std::max(each * tiles, 1);
-  const int room = budget / std::max(matrix.patch_bytes, 1);
-  const int batch = all <= room ? ceil_div(all, 2) : std::max(room / 2, 1);
-  return {matrix, each, batch, std::min(all, 2 * batch) * matrix.patch_bytes};
+  const int room = (budget - Factor::kGateBytes) / std::max(matrix.patch_bytes, 1);
+  const int batch = all <= room ? all : std::max(room / 2, 1);
+  return {matrix, each, batch, Factor::kGateBytes + std::min(all, 2 * batch) * matrix.patch_bytes};
 }
 
 Division divide(const DeviceMatrix& matrix, const Card& card) {
@@ -25,7 +25,7 @@ Division divide(const DeviceMatrix& matrix, const Card& card) {
   const int room = std::min(card.shared_bytes * 2 / 3,
                             card.shared_bytes - matrix.grid_bytes - matrix.input_bytes()) -
                    2 * kBlockReserve;
-  const int most =
+  const int warps =
       std::clamp(room / (2 * matrix.patch_bytes + 256), kLeastWarps, Project::kMaxWarps);
 
   // Blocks take more tiles each until two on every multiprocessor take them all.
@@ -33,7 +33,6 @@ Division divide(const DeviceMatrix& matrix, const Card& card) {
   while (division.tile_bits < kMostTileBits && matrix.tiles() > 2 * card.multiprocessors
                                                                     << division.tile_bits)
     ++division.tile_bits;
-  const int warps = std::min(most, division.tile_bits == 0 ? 12 : 8);
   division.parts = ceil_div(matrix.patches, ceil_div(matrix.patches, warps >> division.tile_bits));
   return division;
 }

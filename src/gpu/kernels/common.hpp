@@ -115,10 +115,12 @@ inline constexpr int kZeroBytes = 8 * sizeof(CodeGroup);
 
 /// A matrix, and how its patches pass through a warp's shared memory.
 struct Factor {
+  static constexpr int kGateBytes = kChunk;  // before the buffers, for a Gate each
+
   DeviceMatrix matrix;
   int warp_patches;  // that a warp takes of a tile
   int batch;         // the patches in each of its two buffers
-  int buffer_bytes;  // of both
+  int buffer_bytes;  // of both, with the gates
 };
 
 /// Where a branch's output y goes: X_c += g_c y.

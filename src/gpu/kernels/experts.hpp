@@ -25,6 +25,7 @@ struct alignas(16) Choice {
 struct Route {
   static constexpr int kMaxExperts = 512;
   static constexpr int kMaxUsed = 15;
+  static constexpr int kMaxSlices = 4;
 
   struct Shared {
     alignas(16) uint32_t warp_tops[kMaxExperts / kLanes];
@@ -34,8 +35,8 @@ struct Route {
   };
 
   Stage stage;
-  const float* logits;  // [rows, experts + 1]: the router's, then the shared expert's
-  int experts, used;
+  const float* logits;  // [slices, rows, experts + 1]: the router's, then the shared expert's
+  int slices, experts, used;
   const uint8_t* const* gates;  // the experts' addresses
   const uint8_t* const* ups;
   const uint8_t* const* downs;

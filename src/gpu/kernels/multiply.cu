@@ -22,6 +22,35 @@ struct Strip {
   int start, end;       // groups
 };
 
+/// The scales of a pair of groups. The lanes of a quad need the same, and decode a quarter each.
+template <class Patch>
+class PairScales {
+ public:
+  PairScales() = default;
+  LODE_DEVICE PairScales(const uint8_t* patch, int pair) {
+    const unsigned group = 2 * pair + tile_quad() / 2;
+#pragma unroll
+    for (int run = 0; run < Patch::kRuns; ++run) {
+      scales_[run] = Patch::scale(patch, lane() % 2, group, run);
+      if constexpr (Patch::kHasOffset) offsets_[run] = Patch::offset(patch, lane() % 2, group, run);
+    }
+  }
+
+  LODE_DEVICE auto of(int group) const {
+    typename IntegerProduct<Patch>::Scales both;
+#pragma unroll
+    for (int i = 0; i < 2 * Patch::kRuns; ++i) {
+      both.scales[i % 2][i / 2] = shuffle_quad(scales_[i / 2], 2 * group + i % 2);
+      if constexpr (Patch::kHasOffset)
+        both.offsets[i % 2][i / 2] = shuffle_quad(offsets_[i / 2], 2 * group + i % 2);
+    }
+    return both;
+  }
+
+ private:
+  float scales_[Patch::kRuns], offsets_[Patch::kRuns];
+};
+
 /// The product of a strip. It passes the block's barriers with warps that have other types.
 template <class Patch>
 class StripProduct {
@@ -156,13 +185,17 @@ class StripProduct {
     const uint8_t* summed = input + 2 * tile_quad() * kPitch;
     const auto* grid = reinterpret_cast<const uint32_t*>(shared_bytes() + strip_.target.grid_at);
     Operands weights[Tiles];
+    PairScales<Patch> pairs[Tiles];
 #pragma unroll
-    for (int m = 0; m < Tiles; ++m) weights[m] = Patch::codes(patch(First + m), pair, grid);
+    for (int m = 0; m < Tiles; ++m) {
+      weights[m] = Patch::codes(patch(First + m), pair, grid);
+      pairs[m] = {patch(First + m), pair};
+    }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       typename Own::Scales scales[Tiles];
 #pragma unroll
-      for (int m = 0; m < Tiles; ++m) scales[m] = {patch(First + m), 2U * pair + i};
+      for (int m = 0; m < Tiles; ++m) scales[m] = pairs[m].of(i);
       for_each_couple([&](int first) {
         const int at = first * kTileInputs * kPitch + i * static_cast<int>(sizeof(Group));
         const Words4 codes = load_tiles(named + at);
@@ -268,8 +301,8 @@ LODE_KERNEL(Multiply, Multiply::kMaxWarps* kLanes, 2) {
 
   await_inputs(args.stage);
   const uint8_t* data = matrix.data;
-  int first = block().y * Multiply::kInputs;
-  int count = lesser(args.rows - first, Multiply::kInputs);
+  int first = block().y * args.inputs;
+  int count = lesser(args.rows - first, args.inputs);
   if (args.jobs != nullptr) {
     const ExpertJob job = args.jobs[block().y];
     if (job.count == 0) return;

@@ -18,7 +18,7 @@ enum class Ending : uint8_t {
 };
 
 /// A warp takes a strip of weights by its block's rows of input. Block (x, y, z) takes some strips
-/// by kInputs rows, over slice z of the columns. Each slice has rows of its own in `out`.
+/// by `inputs` rows, over slice z of the columns. Each slice has rows of its own in `out`.
 ///
 /// With `jobs`, y counts those instead, and each matrix's `data` is a table of the experts'
 /// addresses. Entry i of `order` is then a row of the output, whose input is row i / `fan_out`.
@@ -64,6 +64,7 @@ struct Multiply {
 
   Input input;
   int rows;
+  int inputs;        // at most kInputs
   int slice_groups;  // whole fills
 
   // With Ending::kStore, the strips of all matrices are numbered in one sequence, in which those

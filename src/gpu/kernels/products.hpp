@@ -38,12 +38,13 @@ struct Products {
   }
 };
 
-/// The decode path. Block (x, y) takes some rows of input by some tiles of weights, and its warps
-/// divide the columns. If `deposit` has a residual, the result goes there and not to `out`.
+/// The decode path. Block (x, y, z) takes some rows of input by some tiles of weights, and its
+/// warps divide slice z of the columns, which is all that a target's matrix describes. If `deposit`
+/// has a residual, the result goes there and not to `out`.
 ///
 /// Shared memory holds the zeros, the warps' buffers, the lookup table, the input and the results.
 struct Project {
-  static constexpr int kMaxWarps = 12;
+  static constexpr int kMaxWarps = 8;
 
   Stage stage;
   Deposit deposit;

@@ -28,7 +28,10 @@ LODE_DEVICE void project(const Project& args) {
   const int results_each = target.inputs * kTileRows;
   float* results =
       reinterpret_cast<float*>(inputs + target.inputs * pitch) + own_tile * parts * results_each;
-  WarpProduct product(factor, Share::of(factor, matrix.data, tile, part),
+  // A tile's slices follow each other.
+  const uint8_t* data =
+      element(matrix.data, tile * (blocks().z - 1) + block().z, matrix.tile_bytes());
+  WarpProduct product(factor, Share::of(factor, data, tile, part),
                       buffers + own * factor.buffer_bytes);
   const uint32_t* grid = copy_grid(matrix, table);
 
@@ -38,7 +41,8 @@ LODE_DEVICE void project(const Project& args) {
   const bool writes = input < count && row < matrix.rows;
   const bool deposits = args.deposit.residual != nullptr;
 
-  const uint8_t* from = pinned(input_at(products.input, matrix, first_input));
+  const uint8_t* from =
+      pinned(input_at(products.input, matrix, first_input) + block().z * matrix.input_bytes());
   await_inputs(args.stage);
 #pragma unroll 1
   for (int r = 0; r < count; ++r) {
@@ -64,7 +68,8 @@ LODE_DEVICE void project(const Project& args) {
     if (deposits) {
       depositor.add(args.deposit, first_input + input, row, sum);
     } else {
-      *element(target.out, first_input + input, target.stride, row) = sum;
+      *element(target.out, block().z * products.rows + first_input + input, target.stride, row) =
+          sum;
     }
     input += 2 * parts;
     if (Rows == 1 || input >= count) return;

@@ -2,6 +2,6 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(ProjectEight, 384, 2) { project<8>(args); }
+LODE_KERNEL(ProjectEight, Project::kMaxWarps* kLanes, 3) { project<8>(args); }
 
 }  // namespace lode::gpu

@@ -2,6 +2,6 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(ProjectFour, 512, 2) { project<4>(args); }
+LODE_KERNEL(ProjectFour, Project::kMaxWarps* kLanes, 4) { project<4>(args); }
 
 }  // namespace lode::gpu

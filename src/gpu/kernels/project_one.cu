@@ -2,6 +2,6 @@
 
 namespace lode::gpu {
 
-LODE_KERNEL(ProjectOne, 512, 2) { project<1>(args); }
+LODE_KERNEL(ProjectOne, Project::kMaxWarps* kLanes, 4) { project<1>(args); }
 
 }  // namespace lode::gpu

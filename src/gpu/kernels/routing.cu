@@ -18,8 +18,12 @@ LODE_KERNEL(Route, Route::kMaxExperts, 2) {
   await_inputs(args.stage);
 
   // No expert has key 0, so even a row of NaN is routed somewhere.
-  const float logit = logits[expert];
-  const float shared_logit = logits[args.experts];
+  const auto logit_of = [&](int index) {
+    return sum_parts<Route::kMaxSlices>(logits + index, blocks().x * (args.experts + 1),
+                                        args.slices);
+  };
+  const float logit = logit_of(expert);
+  const float shared_logit = logit_of(args.experts);
   const uint32_t key = thread() < args.experts ? greater(order_key(logit), 1U) : 0;
   const uint32_t warp_top = warp_max(key);
   if (lane() == 0) shared.warp_tops[warp()] = warp_top;

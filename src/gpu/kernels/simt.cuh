@@ -43,6 +43,10 @@ template <class T>
 LODE_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(~0U, value, mask);
 }
+/// From lane `member` of the caller's four.
+LODE_DEVICE float shuffle_quad(float value, int member) {
+  return __shfl_sync(~0U, value, member, 4);
+}
 LODE_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0U, value); }
 LODE_DEVICE int warp_sum(int value) { return __reduce_add_sync(~0U, value); }
 LODE_DEVICE bool any_lane(bool holds) { return __any_sync(~0U, holds) != 0; }
@@ -179,6 +183,46 @@ template <int Left>
 LODE_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory");
 }
+
+// Newer cards copy many chunks with one instruction. A gate in shared memory lets one such copy
+// through at a time.
+using Gate = uint64_t;
+
+#if __CUDA_ARCH__ >= 900
+
+LODE_DEVICE constexpr bool copies_in_bulk() { return true; }
+
+LODE_DEVICE void make_gate(Gate* gate) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
+                   shared_address(gate))
+               : "memory");
+}
+/// With Reuse::kNone.
+LODE_DEVICE void copy_bulk(void* to, const void* from, int bytes, Gate* gate) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(gate)), "l"(cache_policy(Reuse::kNone))
+      : "memory");
+}
+/// Waits for the gate's latest copy, which `earlier` ones came before.
+LODE_DEVICE void await_gate(Gate* gate, int earlier) {
+  asm volatile(
+      "{ .reg .pred open; again: mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1;"
+      "@!open bra again; }" ::"r"(shared_address(gate)),
+      "r"(earlier & 1)
+      : "memory");
+}
+
+#else
+
+LODE_DEVICE constexpr bool copies_in_bulk() { return false; }
+LODE_DEVICE void make_gate(Gate* gate) {}
+LODE_DEVICE void copy_bulk(void* to, const void* from, int bytes, Gate* gate) {}
+LODE_DEVICE void await_gate(Gate* gate, int earlier) {}
+
+#endif
 
 /// Reads four tiles of 8 rows of 16 bytes from shared memory. Lane 8 i + r names row r of tile i,
 /// and lane 4 g + t receives word t of each tile's row g.

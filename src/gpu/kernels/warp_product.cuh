@@ -35,8 +35,10 @@ class WarpProduct {
         patches_(share.patches),
         next_(share.data),
         uncopied_(share.tiles * share.patches * factor.matrix.patch_bytes) {
+    if (copies_in_bulk() && uncopied_ > 0 && lane() < 2) make_gate(gate(lane()));
+    sync_warp();
 #pragma unroll 1
-    for (int buffer = 0; buffer < 2; ++buffer) refill(buffer);
+    for (int batch = 0; batch < 2; ++batch) refill(batch);
   }
 
   /// Calls `emit(tile, sums)` with each tile's product. `input` starts at the share's first patch.
@@ -62,17 +64,17 @@ class WarpProduct {
   template <class Patch, int Rows, class Emit>
   LODE_DEVICE void run(const InputRows<Rows>& first_input, const uint32_t* grid, Emit&& emit) {
     using Own = Product<Patch>;
-    int buffer = 0;
-    int unread = 0;  // patches in that buffer
+    int batch = 0;
+    int unread = 0;  // patches of that batch
     const uint8_t* patch = nullptr;
     for (int tile = 0; tile < tiles_; ++tile) {
       Floats4 chains[4] = {};
       InputRows<Rows> input = first_input;
       for (int left = patches_; left > 0;) {
         if (unread == 0) {
-          await_copies<1>();
           sync_warp();
-          patch = at(buffer);
+          await_batch(batch);
+          patch = at(batch);
           unread = factor_.batch;
         }
         const int count = lesser(left, unread);
@@ -84,27 +86,40 @@ class WarpProduct {
         }
         left -= count;
         unread -= count;
-        if (unread == 0) {
-          sync_warp();
-          refill(buffer);
-          buffer ^= 1;
-        }
+        if (unread == 0) refill(batch++);
       }
       emit(tile, Own::template total<Rows>(chains));
     }
   }
 
   LODE_DEVICE int batch_bytes() const { return factor_.batch * factor_.matrix.patch_bytes; }
-  LODE_DEVICE uint8_t* at(int buffer) const { return buffers_ + buffer * batch_bytes(); }
+  LODE_DEVICE Gate* gate(int batch) const {
+    return reinterpret_cast<Gate*>(buffers_) + (batch & 1);
+  }
+  LODE_DEVICE uint8_t* at(int batch) const {
+    return buffers_ + Factor::kGateBytes + (batch & 1) * batch_bytes();
+  }
 
-  LODE_DEVICE void refill(int buffer) {
+  /// Starts to copy the next patches to where `batch` lies.
+  LODE_DEVICE void refill(int batch) {
     if (uncopied_ > 0) {
-      const int bytes = batch_bytes();
-      copy_patches(at(buffer), next_, lesser(uncopied_, bytes), Reuse::kNone);
+      const int bytes = lesser(uncopied_, batch_bytes());
+      sync_warp();
+      if (!copies_in_bulk()) {
+        copy_patches(at(batch), next_, bytes, Reuse::kNone);
+      } else if (lane() == 0) {
+        copy_bulk(at(batch), next_, bytes, gate(batch));
+      }
       next_ += bytes;
       uncopied_ -= bytes;
     }
     commit_copies();
+  }
+
+  LODE_DEVICE void await_batch(int batch) const {
+    if (copies_in_bulk()) return await_gate(gate(batch), batch >> 1);
+    await_copies<1>();
+    sync_warp();
   }
 
   const Factor& factor_;

@@ -5,9 +5,11 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <numbers>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "base/log.hpp"
 #include "formats/types/floats.hpp"
@@ -17,6 +19,12 @@ namespace {
 
 using emulator::current;
 using emulator::exchange;
+
+struct BulkCopy {
+  void* to;
+  const void* from;
+  int bytes;
+};
 
 /// A card faults on these. A fiber cannot throw.
 void require_aligned(const void* address) {
@@ -101,6 +109,18 @@ uint32_t acquire_from_host(const uint32_t* at) {
 
 void release_to_host(uint32_t* at, uint32_t value) {
   std::atomic_ref(*at).store(value, std::memory_order_release);
+}
+
+void copy_bulk(void* to, const void* from, int bytes, Gate* gate) {
+  require_aligned(to);
+  require_aligned(from);
+  require_aligned(static_cast<const uint8_t*>(from) + bytes);
+  *gate = bits_as<Gate>(new BulkCopy{to, from, bytes});
+}
+
+void await_gate(Gate* gate, int /*earlier*/) {
+  const std::unique_ptr<BulkCopy> copy(bits_as<BulkCopy*>(std::exchange(*gate, 0)));
+  if (copy) std::memcpy(copy->to, copy->from, copy->bytes);
 }
 
 void copy_async(void* to, const void* from) {

@@ -40,6 +40,9 @@ template <class T>
 T shuffle_xor(T value, int mask) {
   return shuffle(value, thread() ^ mask);
 }
+inline float shuffle_quad(float value, int member) {
+  return shuffle(value, (thread() & ~3) + member);
+}
 uint32_t warp_max(uint32_t value);
 int warp_sum(int value);
 inline bool any_lane(bool holds) { return warp_max(holds ? 1 : 0) != 0; }
@@ -78,6 +81,14 @@ template <int Left>
 void await_copies() {
   land_copies(Left);
 }
+
+/// Holds the address of the copy that has not landed, or 0.
+using Gate = uint64_t;
+/// Blocks take turns, so that every test meets both ways of copying.
+inline bool copies_in_bulk() { return (block().x + block().y) % 2 == 0; }
+inline void make_gate(Gate* gate) { *gate = 0; }
+void copy_bulk(void* to, const void* from, int bytes, Gate* gate);
+void await_gate(Gate* gate, int earlier);
 
 Words4 load_tiles(const void* row);
 inline Words2 load_two_tiles(const void* row) {
