@@ -81,7 +81,7 @@ class Layout {
   int inputs_for(int strips) const {
     constexpr int kSchedulers = 4;  // of a multiprocessor
     int inputs = Multiply::kInputs;
-    while (inputs > 2 * kTileInputs &&
+    while (inputs > kTileInputs &&
            strips * ceil_div(args_.rows, inputs) < kSchedulers * pass_.card.multiprocessors)
       inputs /= 2;
     return inputs;

@@ -18,10 +18,18 @@ struct Q3_K : Block<WeightType::Q3_K, 256, 110> {
                  fields(block, quad, group, 1), 2);
   }
   LODE_SHARED static float scale(const uint8_t* block, int run) {
-    const int word = run / 4;
+    return scaled_byte(factor(block), levels(block, run / 4), run % 4, kLevelBias);
+  }
+
+  // A run's scale is the factor times its level less this.
+  static constexpr int kLevelBias = 32;
+
+  LODE_SHARED static float factor(const uint8_t* block) { return f16(block + 108); }
+  /// Of the `word`-th four runs, a byte each.
+  LODE_SHARED static uint32_t levels(const uint8_t* block, int word) {
     const uint32_t low = u32(block + 96 + 4 * (word % 2)) >> 4 * (word / 2) & 0x0F0F0F0F;
     const uint32_t high = u32(block + 104) >> 2 * word & 0x03030303;
-    return scaled_byte(f16(block + 108), low | high << 4, run % 4, 32);
+    return low | high << 4;
   }
 };
 

@@ -79,13 +79,14 @@ class LinearPatch : public IntegerPatch<Decoder> {
     }
   }
 
- private:
+ protected:
   /// Where a group's block would start if its codes had stayed with it.
   LODE_DEVICE static const uint8_t* block(const uint8_t* patch, int row, unsigned group) {
     const int index = (tile_line() + 8 * row) * kRowBlocks + group / kBlockGroups;
     return patch + (kRestsAt - kRestStart + index * kRestBytes);
   }
 
+ private:
   /// Fills a pair's operands with `make(row, group)`.
   template <class Make>
   LODE_DEVICE static void for_each_half(Operands& codes, Make&& make) {

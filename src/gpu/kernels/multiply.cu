@@ -1,5 +1,6 @@
 #include "gpu/kernels/multiply.hpp"
 
+#include "gpu/kernels/folded_patch.cuh"
 #include "gpu/kernels/fragments.cuh"
 #include "gpu/kernels/staging.cuh"
 
@@ -201,6 +202,7 @@ class StripProduct {
         const Words4 codes = load_tiles(named + at);
 #pragma unroll
         for (int n = 0; n < 2; ++n) {
+          if (first == 0 && n == 1 && strip_.count <= kTileInputs) break;
           using Factors = typename Own::Factors;
           const uint8_t* left = summed + at + n * kTileInputs * kPitch;
           const Factors sides[2] = {Factors(left), Factors(left + kPitch)};
@@ -328,9 +330,14 @@ LODE_KERNEL(Multiply, Multiply::kMaxWarps* kLanes, 2) {
                       start,
                       lesser(start + args.slice_groups, matrix.groups)};
   auto* sums = reinterpret_cast<float*>(shared_bytes() + sizeof(Rows));
-  with_patch(matrix, [&]<class Patch>(Patch) {
+  const auto multiply = [&]<class Patch>(Patch) {
     StripProduct<Patch>(args, work, own).run(sums + own * kStripSums);
-  });
+  };
+  if (matrix.type == WeightType::Q3_K && args.jobs == nullptr) {
+    multiply(FoldedPatch{});
+  } else {
+    with_patch(matrix, multiply);
+  }
   if (matrix.scales != nullptr) {
     const float scale = matrix.scales[args.jobs[block().y].expert];
     sync_warp();
