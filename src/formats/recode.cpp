@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "formats/decoders.hpp"
 #include "formats/grids.hpp"
@@ -27,26 +28,41 @@ void recode_group(const uint8_t* block, int group, const uint32_t* grid, std::by
   }
 }
 
+constexpr uint32_t kStates = 1U << types::kTrellisStateBits;
+
+/// The codes of both points of each state. They outgrow the L1 cache, but one lookup in them is
+/// still faster than a hash and two lookups in the codebook.
+const uint32_t* state_codes() {
+  static const auto kCodes = [] {
+    const auto* points = reinterpret_cast<const uint8_t*>(grid_words(WeightType::TQ2_T).data());
+    std::vector<uint32_t> codes(kStates);
+    for (uint32_t state = 0; state < kStates; ++state) {
+      for (const int which : {0, 1})
+        codes[state] |= uint32_t{load<uint16_t>(points + 2 * types::TQ2_T::point(state, which))}
+                        << 16 * which;
+    }
+    return codes;
+  }();
+  return kCodes.data();
+}
+
 /// Unrolled, every place in the ring is a constant.
 template <class Trellis>
   requires(is_trellis(Trellis::kType))
 [[gnu::always_inline]] inline void recode_group(const uint8_t* __restrict block, int group,
-                                                const uint32_t* __restrict grid,
+                                                const uint32_t* __restrict states,
                                                 std::byte* __restrict codes) {
   constexpr int kGroupSteps = Trellis::kSteps * kOutWeights / Trellis::kWeights;
-  const auto* points = reinterpret_cast<const std::byte*>(grid);
+  constexpr int kStepCodes = kOutWeights / kGroupSteps;
 #pragma GCC unroll 16
-  for (int i = 0; i < kGroupSteps; ++i) {
-    const uint32_t window = Trellis::window(block, group * kGroupSteps + i);
-#pragma GCC unroll 2
-    for (int which = 0; which < Trellis::kStepPoints; ++which, codes += 2)
-      std::memcpy(codes, points + size_t{2} * Trellis::point(window, which), 2);
-  }
+  for (int i = 0; i < kGroupSteps; ++i, codes += kStepCodes)
+    std::memcpy(codes, &states[Trellis::window(block, group * kGroupSteps + i) % kStates],
+                kStepCodes);
 }
 
 template <class Decoder>
 void recode(const Matrix& weights, std::byte* out) {
-  const uint32_t* grid = grid_words(weights.type).data();
+  const uint32_t* grid = is_trellis(Decoder::kType) ? state_codes() : nullptr;
   const auto* block = reinterpret_cast<const uint8_t*>(weights.data);
   for (const uint8_t* end = block + weights.bytes(); block != end; block += Decoder::kBytes) {
 #pragma GCC unroll 4
