@@ -51,7 +51,8 @@ std::vector<uint32_t> logit_bits(const Model& model, Device& device, int window,
          all_logits(runner, std::span(kTokens).first(rows == 0 ? 2 : 3), {.window = rows}))
       bits.push_back(std::bit_cast<uint32_t>(logit));
   }
-  EXPECT_EQ(runner.expert_traffic().misses > 0, options.cache_experts.has_value());
+  const ExpertTraffic traffic = runner.expert_traffic();
+  EXPECT_EQ(traffic.link_bytes > 0 && traffic.cpu_bytes > 0, options.cache_experts.has_value());
   return bits;
 }
 
@@ -99,7 +100,9 @@ TEST_P(Packs, AgreeWithTheReferenceAndPassTheIdentityGate) {
     tiny.types[stem + "gate_exps.weight"] = tiny.types[stem + "up_exps.weight"] = up;
     tiny.types[stem + "down_exps.weight"] = down;
   }
+  tiny.draft = test::Draft::kSidecar;
   const test::TempFolder folder;
+  tiny.sidecar_file().write(folder / "mtp.gguf");
   check(own_case().write(test::pack_file(tiny), folder.path()), *open_gpu(std::move(driver)));
 }
 
@@ -129,6 +132,21 @@ TEST_P(PublishedPacks, AgreeWithTheReferenceAndPassTheIdentityGate) {
     const test::TempFolder folder;
     const TinyModel tiny = table.cut_down();
     check(test::pack_file(tiny).write(folder / "model.gguf", tiny.shards), *card);
+  }
+}
+
+TEST(PublishedSizes, HaveAPlanForAGamingPc) {
+  const std::vector<test::PackTable> tables = test::PackTable::published();
+  if (tables.empty()) GTEST_SKIP() << "LODE_TEST_DATA names no tables of packs";
+  constexpr Room kRoom = {.device_bytes = size_t{11'500} << 20, .ram_bytes = size_t{14} << 30};
+  const auto card = open_gpu(emulator::open_driver());
+  for (const test::PackTable& table : tables) {
+    if (!table.is_model()) continue;
+    const test::TempFolder folder;
+    const Model model(table.write_hollow(folder / "model.gguf"));
+    const Plan plan = make_plan(model.footprint(*card), {.context = kUsefulContext}, *card, kRoom);
+    EXPECT_TRUE(plan.offloads()) << table.name;
+    EXPECT_LE(plan.weight_bytes + plan.working_bytes, kRoom.device_bytes) << table.name;
   }
 }
 

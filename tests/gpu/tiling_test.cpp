@@ -103,5 +103,43 @@ TEST(Tiling, FitsThePublishedSizesOfEveryTypeInAGamingCardsSharedMemory) {
   }
 }
 
+// Each type may bring a lookup table of its own.
+TEST(Tiling, FitsRoutedExpertsOfAnyTypeBesideASharedOneOfAnyOther) {
+  const auto driver = emulator::open_driver();
+  const WeightStore store(*driver);
+  const Shape shape = published(2560, 4, 24, 48, 640, {512, 10, 640});
+  Arena nowhere;
+  const Memory memory(nowhere, shape, {.context = 8192, .pages = 32, .rows = 64});
+  const auto ffn = [](const TypeInfo& type) {
+    const Matrix up = {nullptr, type.type, 640, 2560};
+    return FeedForwardWeights{
+        up, up, {nullptr, type.block_weights <= 128 ? type.type : WeightType::Q8_0, 2560, 640}};
+  };
+  const auto router = [](int rows) { return Matrix{nullptr, WeightType::BF16, rows, 2560}; };
+  for (const TypeInfo& routed : expert_types()) {
+    for (const TypeInfo& shared : all_weight_types()) {
+      if (!routed.quantised() || !shared.quantised()) continue;
+      const auto [gate, up, down] = ffn(routed);
+      Queue queue;
+      for (const int rows : {1, 4, 24}) {
+        experts({{shape, Path::kDecode, rows, 8192},
+                 driver->card(),
+                 store,
+                 memory,
+                 queue,
+                 1,
+                 nullptr,
+                 memory.all,
+                 8192},
+                {0, router(512), router(1), {gate}, {up}, {down}, ffn(shared)});
+      }
+      for (const Launch& launch : queue.launches()) {
+        ASSERT_LE(launch.shared_bytes, driver->card().shared_bytes)
+            << launch.kernel << " for " << routed.name << " and " << shared.name;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lode::gpu

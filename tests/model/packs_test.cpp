@@ -222,7 +222,9 @@ TEST(PublishedPacks, OpenAtTheirRealSizes) {
   const std::vector<PackTable> tables = PackTable::published();
   if (tables.empty()) GTEST_SKIP() << "LODE_TEST_DATA names no tables of packs";
   const TempFolder drafts;
+  const fs::path tower = drafts / "mmproj.gguf";
   for (PackTable table : tables) {
+    if (table.name.starts_with("mmproj")) table.write_hollow(tower);
     if (!table.name.starts_with("mtp")) continue;
     table.write_hollow(drafts / "mtp-own.gguf");
     std::erase_if(table.shards[0], [](const TensorInfo& t) { return !t.name.starts_with("blk."); });
@@ -236,8 +238,14 @@ TEST(PublishedPacks, OpenAtTheirRealSizes) {
     const Model model(path, "");
     EXPECT_EQ(model.draft_file() != nullptr, table.arch() == Arch::kQwen35Moe);
     EXPECT_GT(model.token_bytes().total(), 2.5e9);
-    if (model.draft_file() != nullptr || model.shape().experts.count != 512) continue;
-    for (const fs::path& draft : fs::directory_iterator(drafts.path()))
+    const auto open_tower = [&] { return Tower(Gguf(tower), model.config()); };
+    if (table.arch() == Arch::kQwen35Moe) {
+      EXPECT_THAT(refusal(open_tower), HasSubstr("output width is 2560"));
+      continue;
+    }
+    EXPECT_NO_THROW(open_tower());
+    if (model.shape().experts.count != 512) continue;
+    for (const fs::path& draft : {drafts / "mtp-own.gguf", drafts / "mtp-shared.gguf"})
       EXPECT_EQ(Model(path, draft.string()).draft_file()->path(), draft);
   }
 }

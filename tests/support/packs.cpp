@@ -9,6 +9,7 @@
 #include "formats/gguf_layout.hpp"
 #include "formats/gguf_writer.hpp"
 #include "support/random.hpp"
+#include "support/tiny_tower.hpp"
 
 namespace lode::test {
 namespace {
@@ -23,17 +24,11 @@ fs::path tables_folder() {
   return folder != nullptr ? fs::path(folder) / "packs" : fs::path();
 }
 
-std::vector<std::string> parts(std::string_view text, char separator) {
-  std::vector<std::string> all;
-  for (const auto part : split(text, separator)) all.emplace_back(part);
-  return all;
-}
-
 /// The fields of each line but the first.
 std::vector<std::vector<std::string>> read_rows(const fs::path& path) {
   std::vector<std::vector<std::string>> rows;
-  for (const std::string& line : parts(read_file(path), '\n')) {
-    if (!line.empty()) rows.push_back(parts(line, '\t'));
+  for (const std::string& line : split(read_file(path), '\n')) {
+    if (!line.empty()) rows.push_back(split(line, '\t'));
   }
   rows.erase(rows.begin());
   return rows;
@@ -57,9 +52,22 @@ Metadata read_keys(const fs::path& path) {
       continue;
     }
     std::vector<int64_t> values;
-    for (const std::string& value : parts(row[2], ',')) values.push_back(std::stoll(value));
+    for (const std::string& value : split(row[2], ',')) values.push_back(std::stoll(value));
     keys.set(key, {ValueType::kI64, row[1].contains('['), values});
   }
+  return keys;
+}
+
+Metadata tower_keys() {
+  Metadata keys = tower_file({}).metadata;
+  for (const auto& [key, value] : {std::pair{"projection_dim", 2560},
+                                   {"block_count", 27},
+                                   {"embedding_length", 1152},
+                                   {"feed_forward_length", 4304},
+                                   {"attention.head_count", 16},
+                                   {"patch_size", 16},
+                                   {"image_size", 768}})
+    keys.set_integer(std::string("clip.vision.") + key, value);
   return keys;
 }
 
@@ -90,7 +98,7 @@ std::vector<PackTable> PackTable::published() {
       const size_t shard = std::stoul(row[3]);
       table.shards.resize(std::max(table.shards.size(), shard));
       TensorInfo& tensor = table.shards[shard - 1].emplace_back(row[0], type_named(row[2]));
-      for (const std::string& extent : parts(row[1], ','))
+      for (const std::string& extent : split(row[1], ','))
         tensor.shape.push_back(std::stoi(extent));
     }
   }
@@ -101,12 +109,13 @@ fs::path PackTable::write_hollow(const fs::path& path) const {
   std::vector<TensorInfo> all;
   for (const auto& shard : shards) all.append_range(shard);
   const std::string sibling = arch() == Arch::kQwen4Exp ? "gsq-iq2_xs" : "qwen36-ud";
-  Metadata keys = read_keys(tables_folder() / ((is_model() ? sibling : name) + ".meta"));
-  const auto is_router = [](const TensorInfo& t) {
-    return t.name.ends_with("ffn_gate_inp.weight");
-  };
-  keys.set_integer(keys.string("general.architecture") + ".expert_count",
-                   std::ranges::find_if(all, is_router)->extent(1));
+  Metadata keys = name.starts_with("mmproj")
+                      ? tower_keys()
+                      : read_keys(tables_folder() / ((is_model() ? sibling : name) + ".meta"));
+  for (const TensorInfo& tensor : all) {
+    if (tensor.name.ends_with("ffn_gate_inp.weight"))
+      keys.set_integer(keys.string("general.architecture") + ".expert_count", tensor.extent(1));
+  }
   declare_types(keys, all);
 
   const auto count = static_cast<int>(shards.size());
@@ -190,6 +199,7 @@ TinyFile pack_file(const TinyModel& model) {
     for (std::byte& byte : table.bytes) byte &= std::byte{0xFE};  // which leaves no NaN
   }
   std::vector<TensorInfo> tensors;
+  tensors.reserve(file.tensors.size());
   for (const auto& [name, tensor] : file.tensors)
     tensors.push_back({name, tensor.type, tensor.shape});
   declare_types(file.metadata, tensors);
