@@ -19,7 +19,7 @@ endforeach()
 
 # A backend is tested through the forward pass.
 target_link_libraries(cpu_test PRIVATE lode_model)
-target_link_libraries(gpu_test PRIVATE lode_model lode_emulator)
+target_link_libraries(gpu_test PRIVATE lode_engine lode_emulator)
 target_link_libraries(server_test PRIVATE lode_emulator)
 
 list(JOIN LODE_FOLDERS "," folders)
