@@ -54,6 +54,10 @@ def prepare_folder(folder: Path, size: int) -> None:
 def write(args: argparse.Namespace) -> None:
     pack = choose_pack(args)
     files = pack.files(args.template.read_text(encoding="utf-8"), args.mtp_experts.upper())
+    if args.draft_only:
+        files = {name: file for name, file in files.items() if name == "mtp.gguf"}
+        if not files:
+            raise ValueError(f"{args.pack} has no draft file of its own: leave out --draft-only")
     hole = "per_layer_token_embd" if args.sparse_table else None
     filled = {t for file in files.values() for t in file.tensors if t.role != hole}
     prepare_folder(args.out, sum(t.size for t in filled))
@@ -91,6 +95,7 @@ def main() -> None:
     add("--experts", type=int, help="routed experts in a layer")
     add("--sparse-table", action="store_true", help="leave the n-gram table as a hole in the file")
     add("--mtp-experts", choices=("q2_0", "q8_0"), default="q2_0", help="expert type in mtp.gguf")
+    add("--draft-only", action="store_true", help="write mtp.gguf, but not the model")
     add("--template", type=Path, default=TEMPLATE, help="the chat template to store")
     add("--data", type=Path, default=HERE, help="the folder that holds packs/ and models/")
     try:

@@ -6,7 +6,6 @@
 #include "base/error.hpp"
 
 namespace lode {
-namespace {
 
 void relax() {
 #if defined(__x86_64__)
@@ -15,6 +14,8 @@ void relax() {
   asm volatile("yield");
 #endif
 }
+
+namespace {
 
 /// Waits for `ready` without sleeping, for at most `time`. It offers its core now and then, in
 /// case the thread that it waits for has none.
@@ -40,11 +41,14 @@ bool spin_until(const Condition& ready, ThreadPool::Spin time) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads, Spin spin) : spin_(spin) {
+ThreadPool::ThreadPool(int threads, Spin spin, Seating seating) : spin_(spin) {
   if (threads <= 0) threads = physical_cores();
   try {
     for (int thread = 1; thread < threads; ++thread) {
-      workers_.emplace_back([this, thread] { serve(thread); });
+      workers_.emplace_back([=, this] {
+        if (seating == Seating::kApart) take_seat(thread, threads);
+        serve(thread);
+      });
     }
   } catch (const std::system_error& error) {
     stop();

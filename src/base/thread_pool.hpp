@@ -14,6 +14,9 @@
 
 namespace lode {
 
+/// For a loop that waits without sleeping: leaves the core to its other hardware thread.
+void relax();
+
 /// Threads claim tasks one by one, and a job ends with its last task, so it never waits for a
 /// thread that has no core to run on. Between jobs they spin briefly and then sleep.
 class ThreadPool {
@@ -25,8 +28,13 @@ class ThreadPool {
   /// than most steps of a pass.
   static constexpr Spin kBriefSpin{500};
 
+  enum class Seating : bool {
+    kAnywhere,
+    kApart,  // each worker keeps to cores of its own, and some are left to the caller
+  };
+
   /// `threads` counts the caller of `run`; 0 stands for physical_cores().
-  explicit ThreadPool(int threads, Spin spin = kBriefSpin);
+  explicit ThreadPool(int threads, Spin spin = kBriefSpin, Seating seating = Seating::kAnywhere);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

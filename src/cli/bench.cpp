@@ -81,6 +81,7 @@ struct Bench {
   std::vector<std::string> token_files;
   std::vector<std::string> expect_files;
   int prompt_tokens = 0;
+  int addition = 0;
   int max_tokens = 256;
   int repeats = 3;
   bool profile = false;
@@ -148,6 +149,7 @@ struct Bench {
     const auto prepare = [&](int run) {
       if (run > 0 && result.offloads) engine.unload();
       if (run == 0 || result.offloads) warm_up(engine, requests.front());
+      if (addition > 0) read_contexts(engine, requests);
     };
     Progress progress("Measuring", runs, "runs");
     for (int i = 0; i < runs; ++i) {
@@ -174,15 +176,30 @@ struct Bench {
     }
     request.sampling.seed = configuration.sampling.seed.value_or(0);
     request.max_tokens = max_tokens;
-    request.reuse_prefix = false;
+    request.reuse_prefix = addition > 0;
+    request.checkpoints = false;
 
     std::vector<Request> requests(streams, request);
     const int length = prompt_tokens > 0 ? prompt_tokens : kDefaultPromptTokens;
     for (int i = 0; i < streams; ++i) {
       requests[i].prompt = prompts.empty() ? random_ids(length, engine, i + 1) : prompts[i];
       engine.check(requests[i]);
+      if (addition >= std::ssize(requests[i].prompt)) {
+        fail<UsageError>("--addition must be less than the prompt's {} tokens",
+                         requests[i].prompt.size());
+      }
     }
     return requests;
+  }
+
+  /// Leaves in the slots all of each prompt but its addition.
+  void read_contexts(Engine& engine, std::vector<Request> requests) const {
+    for (Request& request : requests) {
+      request.prompt.resize(request.prompt.size() - addition);
+      request.max_tokens = 1;
+      request.reuse_prefix = false;
+    }
+    generate_together(engine, requests);
   }
 
   /// Touches the weights and loads the kernels, with another text than the one that is timed.
@@ -190,6 +207,7 @@ struct Bench {
     const int length = std::min(kPromptAlignment, static_cast<int>(request.prompt.size()));
     request.prompt = random_ids(length, engine, std::minstd_rand::max());
     request.max_tokens = kWarmUpTokens;
+    request.reuse_prefix = false;
     engine.generate(request);
   }
 };
@@ -210,6 +228,9 @@ Command bench_command() {
                 "--prompt-tokens", "N",
                 "Instead, a prompt of N random ids for each of --parallel streams (default: 512)",
                 bench.prompt_tokens, 1, 1 << 24),
+            number("--addition", "N",
+                   "Time only the prompt's last N tokens, as a request that continues the rest",
+                   bench.addition, 1, 1 << 24),
             number("-n,--max-tokens", "N", "Tokens to generate in each stream (default: 256)",
                    bench.max_tokens, 1),
             number("--repeat", "N", "Runs, whose median is reported (default: 3)", bench.repeats, 1,

@@ -53,9 +53,11 @@ CodeGroup rounded(const float* values) {
 
 Experts::Experts(ThreadPool& pool, const Level& level) : pool_(pool), kernels_(*level.kernels) {}
 
-void Experts::run(std::span<const ExpertTask> tasks) {
+void Experts::run(std::span<const ExpertTask> tasks, Path path) {
   if (tasks.empty()) return;
   tasks_ = tasks;
+  hidden_parts_ = path == Path::kDecode ? kExpertParts : kOneChain;
+  output_parts_ = path == Path::kDecode ? 1 : kOneChain;
   plan();
   const size_t share = workspaces_.size() / pool_.size();
   pool_.run(pool_.size(), [&](int, int thread) { work(workspaces_.data() + thread * share); });
@@ -148,7 +150,8 @@ void Experts::make_hidden(const Piece& piece, const std::byte* next, std::byte* 
     ExpertUse uses[kExpertUses];
     for (const int side : {0, 1}) {
       for (size_t i = 0; i < count; ++i) uses[i] = {task.uses[first + i].input, sums[side][i]};
-      multiply(rows[side], kExpertParts, {uses, count}, side == 0 ? rows[1].data : next, workspace);
+      multiply(rows[side], hidden_parts_, {uses, count}, side == 0 ? rows[1].data : next,
+               workspace);
       for (size_t i = 0; i < count; ++i) {
         for (float& sum : sums[side][i]) sum *= task.scales[side];
       }
@@ -182,7 +185,7 @@ void Experts::make_output(const Piece& piece, const std::byte* next, std::byte* 
     for (size_t i = 0; i < count; ++i) {
       uses[i] = {hidden(piece.task, first + i), task.uses[first + i].out + piece.first_row};
     }
-    multiply(first_rows(piece), 1, {uses, count}, next, workspace);
+    multiply(first_rows(piece), output_parts_, {uses, count}, next, workspace);
   });
 }
 

@@ -10,9 +10,13 @@
 #include "base/thread_pool.hpp"
 #include "cpu/device.hpp"
 #include "formats/matrix.hpp"
+#include "ops/batch.hpp"
 #include "ops/rounding.hpp"
 
 namespace lode::cpu {
+
+/// For the `parts` of kernel::MultiplyExpert.
+inline constexpr int kOneChain = 0;
 
 /// One row's use of an expert.
 struct ExpertUse {
@@ -33,7 +37,7 @@ class Experts {
   explicit Experts(ThreadPool& pool, const Level& level = supported_levels().front());
 
   /// out = down (silu(gate input) ⊙ up input), for every use.
-  void run(std::span<const ExpertTask> tasks);
+  void run(std::span<const ExpertTask> tasks, Path path = Path::kDecode);
 
  private:
   /// What a thread claims: kGroup rows of gate and of up, or some rows of down.
@@ -62,6 +66,7 @@ class Experts {
   ThreadPool& pool_;
   const Kernels& kernels_;
   std::span<const ExpertTask> tasks_;
+  int hidden_parts_ = 0, output_parts_ = 0;
   std::vector<Piece> pieces_;
   std::vector<Progress> progress_;
   std::vector<CodeGroup> hidden_;  // down's inputs

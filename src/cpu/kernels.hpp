@@ -101,8 +101,8 @@ using Multiply = void(const Weights& weights, int first, const InputBlock& input
                       int stride, std::byte* workspace);
 
 /// use.out[j] = row j · use.input, for a multiple of four rows in their file's layout. The sums are
-/// those of ops/expert_order.hpp, in `parts` parts. `next` is where the thread will read weights
-/// afterwards, or null.
+/// those of ops/expert_order.hpp, in `parts` parts, or with kOneChain as on the prompt path. `next`
+/// is where the thread will read weights afterwards, or null.
 using MultiplyExpert = void(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
                             const std::byte* next, std::byte* workspace);
 

@@ -14,8 +14,10 @@ void report_experts(const Footprint& model, const Plan& plan, const OffloadOptio
   const ExpertShares shares = ExpertShares::of(model, plan);
   const ExpertRam& ram = plan.expert_ram;
   log_info("Experts: {:.0f}% in {} of VRAM, and {:.0f}% in {} of RAM{}", 100 * shares.on_card,
-           format_bytes(plan.capacity.expert_bytes), 100 * shares.in_ram, format_bytes(ram.bytes),
+           format_bytes(plan.cache_bytes()), 100 * shares.in_ram, format_bytes(ram.bytes),
            ram.holds_all ? "" : "; the rest is read from the disk as it is needed");
+
+  if (plan.narrows_draft) log_info("The draft layer's experts are requantised from Q8_0 to Q4_0");
 
   const auto experts = static_cast<int>(model.experts.size()) * model.shape.experts.count;
   const auto cached = static_cast<int>(std::lround(shares.on_card * experts));

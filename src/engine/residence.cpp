@@ -55,7 +55,7 @@ Usage Residence::usage() const {
     const Plan& plan = watched_runner_->plan();
     usage.weight_bytes = plan.weight_bytes;
     usage.working_bytes = plan.working_bytes;
-    usage.expert_vram_bytes = plan.capacity.expert_bytes;
+    usage.expert_vram_bytes = plan.cache_bytes();
     usage.expert_ram_bytes = plan.expert_ram.bytes;
     usage.experts = watched_runner_->expert_traffic();
   }

@@ -73,16 +73,12 @@ void Scheduler::serve(const std::stop_token& stop) {
     if (streams_.empty()) await_job(stop);
     while (const std::shared_ptr<Job> job = next_job()) start(job);
 
-    Stream* reading = nullptr;
+    Stream* reading = next_reader();
     decoding.clear();
     for (Stream& stream : streams_) {
-      if (!stream.reading()) {
-        // Scored streams come first, since only the leading rows of logits can be fetched.
-        const auto place = stream.scored() ? decoding.begin() : decoding.end();
-        if (slots_.may_decode(stream.slot())) decoding.insert(place, &stream);
-      } else if (reading == nullptr || stream.sequence().unread() < reading->sequence().unread()) {
-        reading = &stream;
-      }
+      if (stream.reading() || !slots_.may_decode(stream.slot())) continue;
+      // Scored streams come first, since only the leading rows of logits can be fetched.
+      decoding.insert(stream.scored() ? decoding.begin() : decoding.end(), &stream);
     }
     const Stopwatch watch;
     if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
@@ -177,6 +173,10 @@ void Scheduler::retire() {
   streams_.remove_if([&](Stream& stream) {
     if (!stream.ended() && stream.cancelled()) stream.finish(Finish::kCancelled);
     if (!stream.ended()) return false;
+    if (is_sweeping(stream)) {
+      runner_.sequence(stream.slot()).position = 0;  // its layers have read different lengths
+      end_sweep();
+    }
     const bool answered = stream.outcome() < SlotOutcome::kCut;
     stream.report(answered ? slots_.secure_source(stream.slot())
                            : std::weak_ptr<StateCheckpoint>());
@@ -185,22 +185,60 @@ void Scheduler::retire() {
   });
 }
 
+/// The one with the least left to read, unless it must wait for another's sweep to end.
+Stream* Scheduler::next_reader() {
+  Stream* reader = nullptr;
+  for (Stream& stream : streams_) {
+    const int unread = stream.sequence().unread();
+    const bool waits = sweep_ && !is_sweeping(stream) && runner_.sweeps(unread);
+    if (stream.reading() && !waits && (reader == nullptr || unread < reader->sequence().unread()))
+      reader = &stream;
+  }
+  return reader;
+}
+
+/// Returns whether the sweep over these rows has ended. Other streams come in between its layers.
+bool Scheduler::sweep_layer(Stream& stream, const Rows& rows) {
+  if (!sweep_) sweep_.emplace(runner_, rows);
+  const bool ends_prompt = rows.count == stream.sequence().unread();
+  for (const int layer = sweep_->layer(); sweep_->layer() == layer; sweep_->advance()) {
+    if (stream.cancelled()) return false;
+    const bool samples = ends_prompt && sweep_->is_at_last_step();
+    run(Path::kPrompt, {&sweep_->step(), 1}, step_program(runner_.weights(), layer, samples),
+        samples ? std::vector{stream.steering()} : std::vector<Steering>());
+    if (sweep_->is_at_last_step()) {
+      end_sweep();
+      return true;
+    }
+  }
+  stream.report_progress(sweep_->rows_worth());
+  return false;
+}
+
+void Scheduler::end_sweep() {
+  sweep_.reset();
+  runner_.backend().end_sweep();
+}
+
 void Scheduler::read_prompt(Stream& stream) {
   publish();
   const Rows rows = slots_.prompt_rows(stream.slot());
   if (runner_.encode_step(rows)) return;  // other streams decode between the steps
-  if (rows.count < stream.sequence().unread()) {
-    run(Path::kPrompt, {&rows, 1}, reading_program(runner_.weights()), {});
-    stream.advance_prompt(rows.count);
-    slots_.after_prompt_pass(rows.slot);
-    return;
-  }
-
+  const bool ends_prompt = rows.count == stream.sequence().unread();
+  const bool sweeps = runner_.sweeps(rows.count);
   // Drafting here would fetch the draft layer's experts for every row (Demand::prompt_drafts).
   const int steps = runner_.plan().offloads() ? 0 : policies_[streams_.size() - 1].steps();
-  run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
-      {stream.steering()});
+  if (sweeps) {
+    if (!sweep_layer(stream, rows)) return;
+  } else if (ends_prompt) {
+    run(Path::kPrompt, {&rows, 1}, round_program(runner_.weights(), HeadRows::kLast, steps),
+        {stream.steering()});
+  } else {
+    run(Path::kPrompt, {&rows, 1}, reading_program(runner_.weights()), {});
+  }
   stream.advance_prompt(rows.count);
+  if (!ends_prompt) return slots_.after_prompt_pass(rows.slot, sweeps);
+
   stream.set_proposals(proposals(0, steps));
   stream.emit(runner_.backend().picks().first(1), fetch_logits(stream.scored() ? 1 : 0));
   stream.publish();

@@ -15,13 +15,13 @@
 #include "engine/profiler.hpp"
 #include "engine/slots.hpp"
 #include "engine/stream.hpp"
-#include "model/runner.hpp"
+#include "model/sweep.hpp"
 
 namespace lode {
 
 /// One thread of its own drives the runner. It alternates between a pass over the shortest unread
-/// prompt and a round for all streams that are decoding, and when
-/// there are neither it moves conversations towards the disk, or sleeps.
+/// prompt, or a layer of its sweep, and a round for all streams that are decoding. When there are
+/// neither it moves conversations towards the disk, or sleeps.
 ///
 /// The public functions may be called from any thread. engine.hpp describes them.
 class Scheduler {
@@ -49,7 +49,11 @@ class Scheduler {
   template <class Pass>
   void attempt(std::span<Stream* const> streams, Pass pass);
 
+  Stream* next_reader();
   void read_prompt(Stream& stream);
+  bool sweep_layer(Stream& stream, const Rows& rows);
+  bool is_sweeping(const Stream& stream) const { return sweep_ && sweep_->slot() == stream.slot(); }
+  void end_sweep();
   void decode(std::span<Stream* const> streams);
   double run(Path path, std::span<const Rows> rows, const Program& program,
              std::vector<Steering> steering);
@@ -72,6 +76,7 @@ class Scheduler {
   int logit_room_ = 0;                 // in rows
   double tidy_seconds_ = 0;            // that may be spent; below 0, a debt
   std::list<Stream> streams_;
+  std::optional<Sweep> sweep_;  // the backend has room for one
   Slots slots_;
 
   std::mutex queue_mutex_;

@@ -177,24 +177,25 @@ void Slots::cover(int slot, int positions) {
 }
 
 void Slots::before_pass(std::span<const Rows> pass) {
-  for (const auto& [slot, count] : pass) {
-    cover(slot, runner_.sequence(slot).position + count + kMaxWindow);
-  }
+  for (const Rows& rows : pass)
+    cover(rows.slot, rows.end(runner_.sequence(rows.slot)) + kMaxWindow);
 }
 
 Rows Slots::prompt_rows(int slot) const {
   const Sequence& sequence = runner_.sequence(slot);
   const std::deque<Mark>& marks = slots_[slot].marks;
-  const int rows = runner_.prompt_rows(sequence);
+  const int rows = runner_.span_rows(sequence);
   return {slot, marks.empty() ? rows : std::min(rows, marks.front().position - sequence.position)};
 }
 
-void Slots::after_prompt_pass(int slot) {
+void Slots::after_prompt_pass(int slot, bool was_sweep) {
   const Sequence& sequence = runner_.sequence(slot);
   std::deque<Mark>& marks = slots_[slot].marks;
   if (!marks.empty() && marks.front().position == sequence.position) {
     take_checkpoint(slot, marks.front());
     marks.pop_front();
+  } else if (was_sweep && slots_[slot].keeps) {
+    take_checkpoint(slot, {sequence.position});
   }
 }
 

@@ -33,14 +33,15 @@ class Slots {
   /// Returns a slot whose sequence is the prompt, read as far as it has been before. Notes in
   /// `timings` how far that is.
   int acquire(const Request& request, Timings& timings);
-  /// The rows of the slot's next prompt pass.
+  /// The rows of the slot's next prompt pass, or of its sweep.
   Rows prompt_rows(int slot) const;
   /// Whether the pages for the slot's next round can be granted. Some request always may go on.
   bool may_decode(int slot);
   /// Gives the rows of a pass their pages, at the cost of free slots if need be.
   void before_pass(std::span<const Rows> pass);
-  /// Call after each prompt pass but the last.
-  void after_prompt_pass(int slot);
+  /// Call after each prompt pass or sweep but the last. A sweep that is cut short loses the slot's
+  /// state, so each leaves a checkpoint for the next.
+  void after_prompt_pass(int slot, bool was_sweep);
   /// Takes a checkpoint at a position of the last pass, in place of the one that the answer has.
   /// It lasts only if the client loses the answer's end.
   void mark_answer(int slot, int position);

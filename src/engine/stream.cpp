@@ -60,10 +60,14 @@ Stream::Stream(std::shared_ptr<Job> job, int slot, Sequence& sequence, int conte
 void Stream::advance_prompt(int count) {
   sequence_.position += count;
   timings_.prompt_tokens += count;
+  report_progress(0);
+}
+
+void Stream::report_progress(int count) {
   timings_.prompt_seconds = seconds_between(timings_.start, now());
   job_->publish(PromptProgress{.total = static_cast<int>(sequence_.tokens.size()),
                                .cached = timings_.cached_tokens,
-                               .processed = sequence_.position,
+                               .processed = sequence_.position + count,
                                .seconds = timings_.prompt_seconds});
 }
 

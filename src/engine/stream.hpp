@@ -36,6 +36,8 @@ class Stream {
   Steering steering() { return {penalties_.adjustments(), masks({}).front()}; }
   /// Moves past `count` tokens of the prompt.
   void advance_prompt(int count);
+  /// Tells the client of work that is worth `count` further tokens.
+  void report_progress(int count);
 
   /// Puts drafts after the last pick, and appends each row's steering. Returns the rows.
   Rows open_window(const DraftPolicy& policy, std::vector<Steering>& steering);

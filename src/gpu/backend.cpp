@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/error.hpp"
 #include "gpu/batch_writer.hpp"
 #include "gpu/hand_over.hpp"
 #include "gpu/kernels/rows.hpp"
@@ -30,6 +31,16 @@ Allocation pinned_pages(Driver& driver, size_t bytes) {
   return memory->lease ? Allocation(memory, memory->lease.get()) : driver.allocate_host(bytes);
 }
 
+/// What prompts borrow of the experts' slots.
+struct Loan {
+  Loan(Arena& arena, const Shape& shape, const Capacity& capacity, int rows, int sweep_rows)
+      : residual(arena.take<float>(sweep_rows, shape.residual_width())),
+        workspace(arena, shape, capacity, rows) {}
+
+  float* residual;  // of a sweep
+  Workspace workspace;
+};
+
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Driver& driver, const Shape& shape, const Capacity& capacity)
@@ -39,6 +50,7 @@ class GpuBackend final : public Backend {
         store_(driver),
         allocation_(driver.allocate(measure<Memory>(shape, capacity))),
         memory_(lay_out<Memory>(allocation_.get(), shape, capacity)),
+        own_workspace_(memory_),
         writer_(driver, shape, capacity, memory_),
         picks_(driver.allocate_host(sizeof(Token) * memory_.sampled_rows)),
         proposals_(driver.allocate_host(sizeof(Proposal) * capacity.slots * kMaxWindow)),
@@ -60,25 +72,30 @@ class GpuBackend final : public Backend {
 
   void run(const Batch& batch, const Program& program) override {
     store_.finish_loading();
+    if (batch.sweep) enter_step(batch);
     writer_.write(batch);
+    borrow_for_pages(batch.path);
+    if (hand_over_) find_workspace(batch);
     if (program.key == 0 || batch.path != Path::kDecode) {
       record(batch, program);
       outcome_ = recorder_->outcome();
-      return flush();
+      return flush(batch.sweep);
     }
     Replay& replay = replay_for(batch, program);
-    if (!replay.graph) {
+    if (!replay.rest) {
       launch(replay.queue);
-      replay.graph = driver_.record(replay.queue.launches());  // while the card works
+      make_graphs(replay);  // while the card works
     } else if (hand_over_) {
-      hand_over_->run(*replay.graph, replay.queue.questions());
+      hand_over_->run([&] { replay.launch(); }, replay.queue.questions());
     } else {
-      replay.graph->launch();
+      replay.launch();
       if (program.meanwhile) program.meanwhile();
     }
     outcome_ = replay.outcome;
     finish(replay.queue.work());
   }
+
+  void end_sweep() override { sweep_rows_ = 0; }
 
   std::span<const Token> picks() const override {
     return {results_.picks, static_cast<size_t>(outcome_.picks)};
@@ -93,7 +110,10 @@ class GpuBackend final : public Backend {
   }
 
   StateMap state_map() override { return map_state(driver_, shape_, memory_, writer_); }
-  void use_pages(int pages) override { memory_.kv.use(pages); }
+  void use_pages(int pages) override {
+    memory_.kv.use(pages);
+    borrow_for_pages(Path::kDecode);
+  }
 
   std::vector<float> probe(Probe what) override {
     flush();
@@ -123,11 +143,21 @@ class GpuBackend final : public Backend {
   std::vector<StageTime> profile() const override { return times_; }
 
  private:
+  using Key = std::array<int, 3>;  // a number of the program's, the rows and the spans
+
+  /// Rounds that differ only in their drafts share the graph of their stem, which takes by far the
+  /// longest to make.
   struct Replay {
     Queue queue;
     Outcome outcome;
-    std::unique_ptr<Graph> graph{};
+    Key stem_key;
+    std::shared_ptr<Graph> stem{}, rest{};
     uint64_t last_use = 0;
+
+    void launch() const {
+      if (stem) stem->launch();
+      rest->launch();
+    }
   };
 
   template <class T>
@@ -135,6 +165,43 @@ class GpuBackend final : public Backend {
     std::vector<T> values(count);
     driver_.download(values.data(), from, sizeof(T) * count);
     return values;
+  }
+
+  void enter_step(const Batch& batch) {
+    const SweepStep& step = batch.sweep;
+    if (step.rows > capacity_.sweep_rows) {
+      fail("a sweep of {} rows exceeds the {} that the GPU was opened for", step.rows,
+           capacity_.sweep_rows);
+    }
+    sweep_rows_ = step.rows;
+    if (step.first_row != 0) return;
+    // Every layer has yet to take in the accepted rows of the slot's last window.
+    int& window_start = writer_.window_start(batch.spans.front().slot);
+    if (step.layer == 0) sweep_window_ = window_start;
+    window_start = sweep_window_;
+  }
+
+  void borrow_for_pages(Path path) {
+    if (hand_over_)
+      hand_over_->borrow_end(memory_.kv.used_bytes(sweep_rows_ > 0 ? Path::kPrompt : path));
+  }
+
+  /// A sweep's loan stays as it is to the end, and serves the prompts that come in between too.
+  void find_workspace(const Batch& batch) {
+    const bool decodes = batch.path == Path::kDecode;
+    if (decodes) memory_.work_in(own_workspace_);
+    if (decodes && sweep_rows_ > 0) return;
+    Arena arena(memory_.expert_slots);
+    if (!decodes) {
+      Loan loan(arena, shape_, capacity_, sweep_rows_ > 0 ? capacity_.rows : batch.rows(),
+                sweep_rows_);
+      if (batch.sweep) {
+        loan.workspace.all.residual =
+            loan.residual + static_cast<size_t>(batch.sweep.first_row) * shape_.residual_width();
+      }
+      memory_.work_in(loan.workspace);
+    }
+    hand_over_->borrow_start(arena.used());
   }
 
   void record(const Batch& batch, const Program& program) {
@@ -161,21 +228,20 @@ class GpuBackend final : public Backend {
     queue_.request_stamps(memory_.stamps);
   }
 
-  void launch(const Queue& queue) {
-    if (hand_over_) return hand_over_->run(queue.launches(), queue.questions());
+  void launch(const Queue& queue, const SweepStep& step = {}) {
+    if (hand_over_) return hand_over_->run(queue.launches(), queue.questions(), step);
     driver_.launch(queue.launches());
   }
 
-  void flush() {
+  void flush(const SweepStep& step = {}) {
     stamp_queue();
-    launch(queue_);
+    launch(queue_, step);
     finish(queue_.work());
     queue_.clear();
   }
 
   Replay& replay_for(const Batch& batch, const Program& program) {
-    const std::array<int, 3> key = {program.key, batch.rows(),
-                                    static_cast<int>(batch.spans.size())};
+    const Key key = {program.key, batch.rows(), static_cast<int>(batch.spans.size())};
     auto found = replays_.find(key);
     if (found == replays_.end()) {
       if (replays_.size() == kMostGraphs) {
@@ -184,10 +250,22 @@ class GpuBackend final : public Backend {
       }
       record(batch, program);
       stamp_queue();
-      found = replays_.emplace(key, Replay{std::exchange(queue_, {}), recorder_->outcome()}).first;
+      Replay replay{
+          std::exchange(queue_, {}), recorder_->outcome(), {program.stem, key[1], key[2]}};
+      found = replays_.emplace(key, std::move(replay)).first;
     }
     found->second.last_use = ++uses_;
     return found->second;
+  }
+
+  void make_graphs(Replay& replay) {
+    const size_t stem = replay.stem_key[0] != 0 ? replay.outcome.stem : 0;
+    const std::span<const Launch> launches = replay.queue.launches();
+    for (const auto& [key, other] : replays_) {
+      if (other.stem && other.stem_key == replay.stem_key) replay.stem = other.stem;
+    }
+    if (stem > 0 && !replay.stem) replay.stem = driver_.record(launches.first(stem));
+    replay.rest = driver_.record(launches.subspan(stem));
   }
 
   /// Waits for the kernels. A stage lasts from the moment that its inputs are ready to the next's.
@@ -210,17 +288,20 @@ class GpuBackend final : public Backend {
   WeightStore store_;
   Allocation allocation_;
   Memory memory_;
+  Workspace own_workspace_;
   BatchWriter writer_;
   Allocation far_cells_;
   Allocation picks_, proposals_;
   Results results_;
   std::optional<HandOver> hand_over_;
+  int sweep_rows_ = 0;     // 0 unless one is under way
+  int sweep_window_ = -1;  // BatchWriter::window_start of its slot, as it began
 
   Queue queue_;
   std::optional<Recorder> recorder_;
 
   Outcome outcome_;
-  std::map<std::array<int, 3>, Replay> replays_;
+  std::map<Key, Replay> replays_;
   uint64_t uses_ = 0;
 
   bool profiling_ = false;
@@ -231,6 +312,10 @@ class GpuBackend final : public Backend {
 
 size_t backend_bytes(const Shape& shape, const Capacity& capacity) {
   return measure<Memory>(shape, capacity) + WeightStore::overhead_bytes() + kDriverBytes;
+}
+
+size_t borrowed_bytes(const Shape& shape, const Capacity& capacity) {
+  return measure<Loan>(shape, capacity, capacity.rows, capacity.sweep_rows);
 }
 
 std::unique_ptr<Backend> open_backend(Driver& driver, const Shape& shape,

@@ -63,7 +63,7 @@ void BatchWriter::write(const Batch& batch) {
     ++index;
   }
   write_adjustments(batch, tables.adjustments);
-  write_image_vectors(batch, tables.rows);
+  if (batch.sweep.layer == 0) write_image_vectors(batch, tables.rows);
   std::copy_n(batch.ngram_rows.data, batch.ngram_rows.bytes(), tables.ngram_rows);
 }
 

@@ -36,6 +36,7 @@ enum FunctionAttribute : int {
 inline constexpr int kProgrammaticStreamSerialization = 6;
 inline constexpr int kCaptureModeThreadLocal = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr int kUsualPriority = 0, kHighPriority = -1;
 inline constexpr unsigned kHostAllocDeviceMap = 2;
 inline constexpr unsigned kHostRegisterDeviceMap = 2;
 
@@ -81,7 +82,7 @@ struct LaunchConfig {
   X(fill, "cuMemsetD8Async", void*, unsigned char, size_t, Handle)                              \
   X(upload, "cuMemcpyHtoDAsync_v2", void*, const void*, size_t, Handle)                         \
   X(download, "cuMemcpyDtoHAsync_v2", void*, const void*, size_t, Handle)                       \
-  X(stream_create, "cuStreamCreate", Handle*, unsigned)                                         \
+  X(stream_create, "cuStreamCreateWithPriority", Handle*, unsigned, int)                        \
   X(stream_destroy, "cuStreamDestroy_v2", Handle)                                               \
   X(stream_synchronise, "cuStreamSynchronize", Handle)                                          \
   X(stream_query, "cuStreamQuery", Handle)                                                      \

@@ -98,7 +98,11 @@ class CudaDriver final : public Driver {
     Handle context = nullptr;
     cuda_.check<Unavailable>(cuda_.context_retain, &context, device_);
     context_ = {context, [this](Handle) { cuda_.context_release.function(device_); }};
-    stream_ = create(cuda_.stream_destroy, cuda_.stream_create, cuda::kStreamNonBlocking);
+    const auto stream = [&](int priority) {
+      return create(cuda_.stream_destroy, cuda_.stream_create, cuda::kStreamNonBlocking, priority);
+    };
+    stream_ = stream(cuda::kUsualPriority);
+    aside_ = stream(cuda::kHighPriority);
     for (const std::span<const std::byte> image : cuda_modules()) add_module(image);
   }
 
@@ -148,24 +152,9 @@ class CudaDriver final : public Driver {
     synchronise();
   }
 
-  void launch(std::span<const Launch> launches) override {
-    static constexpr cuda::LaunchAttribute kOverlap = {cuda::kProgrammaticStreamSerialization, {1}};
-    for (const Launch& launch : launches) {
-      if (launch.shared_bytes > card_.shared_bytes) {
-        reject("this model's rows are too long for the shared memory of the {}: use --device cpu",
-               card_.name);
-      }
-      // The first kernel waits for the copies and the pass before it.
-      const bool overlaps = card_.overlaps_kernels() && &launch != launches.data();
-      const cuda::LaunchConfig config = {{launch.grid.x, launch.grid.y, launch.grid.z},
-                                         {launch.threads, 1, 1},
-                                         launch.shared_bytes,
-                                         stream_.get(),
-                                         &kOverlap,
-                                         overlaps ? 1U : 0U};
-      const void* arguments = launch.arguments.data();
-      call(cuda_.launch, &config, function(launch.kernel), &arguments, nullptr);
-    }
+  void launch(std::span<const Launch> launches) override { launch_in(stream_.get(), launches); }
+  void launch_aside(std::span<const Launch> launches) override {
+    launch_in(aside_.get(), launches);
   }
 
   std::unique_ptr<Graph> record(std::span<const Launch> launches) override {
@@ -185,6 +174,7 @@ class CudaDriver final : public Driver {
   }
 
   void synchronise() override { call(cuda_.stream_synchronise, stream_.get()); }
+  void synchronise_aside() override { call(cuda_.stream_synchronise, aside_.get()); }
 
   bool idle() override {
     cuda_.check(cuda_.context_set, context_.get());
@@ -236,6 +226,26 @@ class CudaDriver final : public Driver {
     return own(handle, destroy);
   }
 
+  void launch_in(Handle stream, std::span<const Launch> launches) {
+    static constexpr cuda::LaunchAttribute kOverlap = {cuda::kProgrammaticStreamSerialization, {1}};
+    for (const Launch& launch : launches) {
+      if (launch.shared_bytes > card_.shared_bytes) {
+        reject("this model's rows are too long for the shared memory of the {}: use --device cpu",
+               card_.name);
+      }
+      // The first kernel waits for the copies and the pass before it.
+      const bool overlaps = card_.overlaps_kernels() && &launch != launches.data();
+      const cuda::LaunchConfig config = {{launch.grid.x, launch.grid.y, launch.grid.z},
+                                         {launch.threads, 1, 1},
+                                         launch.shared_bytes,
+                                         stream,
+                                         &kOverlap,
+                                         overlaps ? 1U : 0U};
+      const void* arguments = launch.arguments.data();
+      call(cuda_.launch, &config, function(launch.kernel), &arguments, nullptr);
+    }
+  }
+
   void add_module(std::span<const std::byte> image) {
     constexpr std::string_view kPrefix = "lode_";
     modules_.push_back(create(cuda_.module_unload, cuda_.module_load, image.data()));
@@ -268,7 +278,7 @@ class CudaDriver final : public Driver {
   int device_ = 0;
   Card card_;
   Owned context_;
-  Owned stream_;
+  Owned stream_, aside_;
   std::vector<Owned> modules_;
   std::map<std::string, Kernel, std::less<>> kernels_;
 };

@@ -71,6 +71,12 @@ class DriverGpu final : public Gpu {
   }
 
   bool offloads() const override { return true; }
+  size_t prompt_bytes(const Shape& shape, const Capacity& capacity) const override {
+    return borrowed_bytes(shape, capacity);
+  }
+  size_t lendable_bytes(const Shape& shape, const Capacity& capacity) const override {
+    return KvPages(shape, capacity).card_bytes(capacity.pages);
+  }
   std::shared_ptr<void> pin(std::span<std::byte> pages) override { return driver_->pin(pages); }
 
   std::unique_ptr<Backend> open(const Shape& shape, const Capacity& capacity) override {

@@ -69,6 +69,10 @@ class Driver {
   virtual void synchronise() = 0;
   /// Whether `synchronise` would return at once. It throws what that would.
   virtual bool idle() = 0;
+
+  // A second line of kernels, in no order with the first. They get room on the card before those.
+  virtual void launch_aside(std::span<const Launch> launches) = 0;
+  virtual void synchronise_aside() = 0;
 };
 
 /// Opens an NVIDIA card, or throws Unavailable.

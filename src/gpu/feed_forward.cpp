@@ -96,7 +96,10 @@ Input expand(const Pass& pass, std::string_view stage, const Matrices& matrices,
 
 /// Their `data` are tables of the experts' addresses.
 Matrices routed_matrices(const Pass& pass, const ExpertWeights& weights) {
-  Matrices routed(pass.store, {weights.gate.first, weights.up.first, weights.down.first});
+  const auto [gate, up, down] = pass.hand_over != nullptr
+                                    ? pass.hand_over->stacks(weights.index)
+                                    : ExpertStacks{weights.gate, weights.up, weights.down};
+  Matrices routed(pass.store, {gate.first, up.first, down.first});
   routed.gate.scales = weights.frame.gate_scales.data();
   routed.up.scales = weights.frame.up_scales.data();
   routed.down.scales = weights.frame.down_scales.data();
@@ -231,6 +234,7 @@ void grouped_experts(const Pass& pass, const Matrices& routed, const Matrices& s
   multiply_prompt(pass, {"experts down", {routed.down}, hidden, choices, scratch.products},
                   {scratch.jobs, scratch.job_count, scratch.order, 1});
   multiply(pass, {"shared expert", {shared.down}, shared_hidden, pass.rows, pass.memory.branch});
+  if (pass.hand_over != nullptr) pass.hand_over->queue_collect(pass, scratch.products);
   combine(pass, scratch.products);
 }
 

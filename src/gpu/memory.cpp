@@ -31,26 +31,32 @@ size_t BatchTables::bytes(const Shape& shape, const Capacity& capacity) {
   return measure<BatchTables>(capacity.rows, capacity.slots, ngram_row * capacity.rows);
 }
 
+Workspace::Workspace(Arena& arena, const Shape& shape, const Capacity& capacity, int rows) {
+  Capacity own = capacity;
+  own.rows = rows = std::max(rows, capacity.slots * kMaxWindow);
+  tables = arena.take<uint8_t>(BatchTables::bytes(shape, own));
+  all = take_values(arena, shape, rows);
+  gains = arena.take<float>(rows, kMaxStreams);
+  branch = arena.take<float>(rows, shape.width);
+  choices = arena.take<Choice>(rows, shape.experts.used + 1);
+  scratch = arena.take<uint8_t>(scratch_bytes(shape, own));
+}
+
 Memory::Memory(Arena& arena, const Shape& shape, const Capacity& capacity)
-    : slot_pages(ceil_div(capacity.context + 2 * kMaxWindow, kPageSize)),
+    : Workspace(arena, shape, capacity, capacity.expert_bytes == 0 ? capacity.rows : 0),
+      slot_pages(ceil_div(capacity.context + 2 * kMaxWindow, kPageSize)),
       pages(arena.take<int>(capacity.slots, slot_pages)),
       kv(shape, capacity),
       ngram_history(arena.take<float>(shape.ngram.heads != 0 ? capacity.slots : 0, kHistory,
                                       shape.residual_width())),
-      tables(arena.take<uint8_t>(BatchTables::bytes(shape, capacity))),
-      all(take_values(arena, shape, capacity.rows)),
       last(take_values(arena, shape, capacity.slots)),
-      gains(arena.take<float>(capacity.rows, kMaxStreams)),
-      branch(arena.take<float>(capacity.rows, shape.width)),
-      choices(arena.take<Choice>(capacity.rows, shape.experts.used + 1)),
       sampled_rows(std::min(capacity.logit_rows, capacity.slots * kMaxWindow)),
       logits(arena.take<float>(capacity.logit_rows, shape.vocabulary)),
       adjusted(arena.take<float>(sampled_rows, shape.vocabulary)),
       slices(arena.take<Slice>(sampled_rows, ceil_div(shape.vocabulary, Slice::kTokens))),
-      scratch(arena.take<uint8_t>(scratch_bytes(shape, capacity))),
       frequencies(arena.take<float>(shape.attention.rope_size / 2)),
       stamps(arena.take<uint64_t>(kMostStamps)),
-      inbox(arena.take<Inbox>(1)),
+      inbox(arena.take<Inbox>(2)),
       expert_slots(arena.take<uint8_t>(capacity.expert_bytes)) {
   const size_t page_bytes = kv.card_bytes(capacity.pages);
   kv.end_at(arena.take<uint8_t>(page_bytes) + page_bytes);

@@ -43,10 +43,25 @@ struct BatchTables {
   std::byte* ngram_rows;
 };
 
-struct Memory {
+/// The values of a pass of up to `rows` rows.
+struct Workspace {
+  Workspace(Arena& arena, const Shape& shape, const Capacity& capacity, int rows);
+
+  uint8_t* tables;
+  RowValues all;
+  float* gains;
+  float* branch;
+  Choice* choices;
+  uint8_t* scratch;  // for one operation at a time
+};
+
+/// With offloading its own Workspace serves only decoding. A prompt's is borrowed from the slots.
+struct Memory : Workspace {
   static constexpr int kMostStamps = 1 << 14;
 
   Memory(Arena& arena, const Shape& shape, const Capacity& capacity);
+
+  void work_in(const Workspace& workspace) { Workspace::operator=(workspace); }
 
   // The state of the sequences.
   int slot_pages;
@@ -56,24 +71,18 @@ struct Memory {
   std::vector<DeltaState*> delta_net;
   float* ngram_history;
 
-  // The values of a pass.
-  uint8_t* tables;
-  RowValues all;
-  RowValues last;  // one row for each span
-  float* gains;
-  float* branch;
-  Choice* choices;
+  // The end of a pass.
+  RowValues last;    // one row for each span
   int sampled_rows;  // the most
   float* logits;
   float* adjusted;
   Slice* slices;
-  uint8_t* scratch;  // for one operation at a time
 
   float* frequencies;  // of rope
   uint64_t* stamps;
 
-  Inbox* inbox;
-  uint8_t* expert_slots;
+  Inbox* inbox;           // of the passes, and after it one for what is pulled beside them
+  uint8_t* expert_slots;  // Capacity::lent_bytes must follow them
 };
 
 }  // namespace lode::gpu

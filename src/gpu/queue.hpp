@@ -20,6 +20,7 @@ struct Question {
   int layer;
   Path path;
   int rows;
+  size_t collected = 0;  // the launches that need nothing that the CPU computes
 };
 
 class Queue {
@@ -39,6 +40,8 @@ class Queue {
   void add_question(int layer, Path path, int rows) {
     questions_.push_back({launches_.size(), layer, path, rows});
   }
+
+  void note_collection() { questions_.back().collected = launches_.size(); }
 
   std::span<const Launch> launches() const { return launches_; }
   std::span<const Question> questions() const { return questions_; }

@@ -29,6 +29,7 @@ Recorder::Recorder(const Pass& pass, const Batch& batch, const uint8_t* host_tab
 }
 
 void Recorder::join(const JoinWeights& weights) {
+  if (!drafting_) outcome_.stem = pass_.queue.launches().size();
   drafting_ = true;
   gpu::join(pass_, weights);
 }

@@ -16,6 +16,7 @@ struct Outcome {
   int logit_rows = 0;
   int picks = 0;
   int steps = 0;
+  size_t stem = 0;  // the launches before its first `join`
 };
 
 class Recorder final : public Ops {

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "base/log.hpp"
+#include "memory/narrowing.hpp"
+#include "ops/offload.hpp"
 
 namespace lode {
 namespace {
@@ -15,22 +17,38 @@ static_assert(kBlockBytes % DirectFile::kAlignment == 0);
 
 }  // namespace
 
+bool ExpertSource::can_be_narrowed() const {
+  return !layers.empty() && std::ranges::all_of(layers.back(), [](const MatrixStack& stack) {
+    return stack.first.type == WeightType::Q8_0;
+  });
+}
+
+ExpertSource ExpertSource::narrowed() const {
+  ExpertSource source = *this;
+  for (MatrixStack& stack : source.layers.back()) stack.first.type = WeightType::Q4_0;
+  source.is_narrowed = true;
+  return source;
+}
+
 ExpertFiles::ExpertFiles(const ExpertSource& source, std::span<const ExpertSize> sizes,
                          Packing packing)
     : experts_(source.experts()),
       layers_(source.layers.size()),
       readers_(kReaders, ThreadPool::Spin{0}) {
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    const bool is_narrowed = source.is_narrowed && layer + 1 == layers_.size();
+    const bool is_direct = packing == Packing::kBlocks && !is_narrowed;
     for (int i = 0; i < 3; ++i) {
       const MatrixStack& stack = source.layers[layer][i];
       const MappedFile& file = **std::ranges::find_if(
           source.files, [&](const MappedFile* each) { return each->holds({stack.first.data, 1}); });
       layers_[layer][i] = {.file = &file,
-                           .direct = packing == Packing::kBlocks ? open_direct(file) : nullptr,
+                           .direct = is_direct ? open_direct(file) : nullptr,
                            .first = static_cast<uint64_t>(stack.first.data - file.bytes().data()),
                            .stride = stack.stride,
                            .bytes = stack.first.bytes(),
-                           .start = sizes[layer].start_in_ram(i, packing)};
+                           .start = sizes[layer].start_in_ram(i, packing),
+                           .is_narrowed = is_narrowed};
     }
   }
 }
@@ -75,9 +93,17 @@ size_t ExpertFiles::lead(const Part& part, int index) {
   return position(part, index) % kBlockBytes / ExpertFetch::kAlignment * ExpertFetch::kAlignment;
 }
 
+void ExpertFiles::read_narrowed(const Part& part, int index, std::byte* room) {
+  thread_local std::vector<std::byte> wide;
+  wide.resize(part.bytes / bytes_of(WeightType::Q4_0, kGroup) * bytes_of(WeightType::Q8_0, kGroup));
+  part.file->read(position(part, index), wide);
+  narrow_q8_0(wide, room);
+}
+
 void ExpertFiles::read_matrix(const Part& part, int index, std::byte* slot) {
   const uint64_t from = position(part, index);
   std::byte* room = slot + part.start;
+  if (part.is_narrowed) return read_narrowed(part, index, room);
   if (part.direct == nullptr) return part.file->read(from, {room, part.bytes});
 
   const size_t skipped = from % kBlockBytes;

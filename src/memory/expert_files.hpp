@@ -17,7 +17,12 @@ struct ExpertSource {
   std::vector<const MappedFile*> files;  // in which they lie
   std::vector<StoredFrame> frames{};     // one for each layer, or none
 
+  /// The last layer lies in its file as Q8_0, and becomes its stacks' Q4_0 as it is read.
+  bool is_narrowed = false;
+
   int experts() const { return layers.front().front().count; }
+  bool can_be_narrowed() const;
+  ExpertSource narrowed() const;
 };
 
 /// Reads are positioned, never through the mapping, so a file that has shrunk is an error rather
@@ -48,11 +53,13 @@ class ExpertFiles {
     size_t stride;
     size_t bytes;
     size_t start;
+    bool is_narrowed;
   };
 
   const DirectFile* open_direct(const MappedFile& file);
   static uint64_t position(const Part& part, int index) { return part.first + part.stride * index; }
   static size_t lead(const Part& part, int index);
+  static void read_narrowed(const Part& part, int index, std::byte* room);
   static void read_matrix(const Part& part, int index, std::byte* slot);
 
   int experts_;  // in a layer

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/sha256.hpp"
+#include "memory/warm_up.hpp"
 
 namespace lode {
 namespace {
@@ -55,6 +56,20 @@ std::span<const ExpertId> ExpertRanking::count(int layer, std::span<const int32_
     value(expert);
   }
   return distinct_;
+}
+
+std::span<const ExpertId> ExpertRanking::list(int layer, std::span<const int32_t> choices) {
+  for (const int32_t index : choices) weights_[index] = 1;
+  distinct_.clear();
+  for (int index = 0; index < experts_; ++index) {
+    if (std::exchange(weights_[index], 0.0F) != 0) distinct_.push_back(layer * experts_ + index);
+  }
+  return distinct_;
+}
+
+void ExpertRanking::warm(int layer) const {
+  for (const std::vector<double>* values : {&keys_, &worths_})
+    warm_up(std::span(*values).subspan(static_cast<size_t>(layer) * experts_, experts_));
 }
 
 void ExpertRanking::value(ExpertId expert) {

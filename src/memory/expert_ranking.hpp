@@ -24,6 +24,11 @@ class ExpertRanking {
   /// each once, until the next call. Time passes at layer 0.
   std::span<const ExpertId> count(int layer, std::span<const int32_t> choices, int k);
 
+  /// The same experts, but nothing is counted.
+  std::span<const ExpertId> list(int layer, std::span<const int32_t> choices);
+  /// Brings what `count` reads into the processor's cache.
+  void warm(int layer) const;
+
   /// For a cache: the time of the last use, and a little more for each doubling of the count then.
   /// It never falls.
   double worth(ExpertId expert) const { return worths_[expert]; }

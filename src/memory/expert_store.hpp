@@ -32,6 +32,8 @@ class ExpertStore {
   void revalue(ExpertId expert) {
     if (!plan_.holds_all) cache_.revalue(expert);
   }
+  /// Makes the next `bring` in this layer quick.
+  void prepare(int layer) { cache_.prepare(layer, 0); }
   // Any thread may call these two.
   bool holds(ExpertId expert) const { return cache_.holds(expert); }
   bool reads_directly(ExpertId expert) const { return files_.is_direct(expert); }

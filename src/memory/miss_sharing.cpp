@@ -31,19 +31,24 @@ void MissSharing::Pace::observe(double sample) {
 }
 
 MissSharing::MissSharing(std::vector<size_t> sizes, std::optional<float> share)
-    : sizes_(std::move(sizes)), share_(share), cpu_(sizes_.size()) {}
+    : sizes_(std::move(sizes)), share_(share) {}
 
-int MissSharing::fetches(int layer, std::span<const Miss> misses) {
+int MissSharing::fetches(int layer, std::span<const Miss> misses, Path path) {
+  const int fixed = share_ ? by_share(*share_, static_cast<int>(misses.size())) : 0;
+  return share_ && path == Path::kDecode ? fixed : std::max(fixed, by_pace(layer, misses));
+}
+
+int MissSharing::by_share(float share, int misses) {
+  owed_ += static_cast<double>(share) * misses;
+  const int count = std::min(static_cast<int>(owed_), misses);
+  owed_ -= count;
+  return count;
+}
+
+int MissSharing::by_pace(int layer, std::span<const Miss> misses) {
   const auto all = static_cast<int>(misses.size());
-  if (share_) {
-    owed_ += static_cast<double>(*share_) * all;
-    const int count = std::min(static_cast<int>(owed_), all);
-    owed_ -= count;
-    return count;
-  }
-
   // All are of one size, so times are in units of it.
-  Pace& cpu = cpu_[layer];
+  Pace& cpu = cpu_[sizes_[layer]];
   double work = work_of(misses);
   int count = 0;
   for (; count < all; ++count) {
@@ -62,7 +67,7 @@ void MissSharing::observe_link(size_t bytes, double seconds) {
 }
 
 void MissSharing::observe_cpu(int layer, std::span<const Miss> computed, double seconds) {
-  cpu_[layer].observe(seconds / (work_of(computed) * static_cast<double>(sizes_[layer])));
+  cpu_[sizes_[layer]].observe(seconds / (work_of(computed) * static_cast<double>(sizes_[layer])));
 }
 
 }  // namespace lode

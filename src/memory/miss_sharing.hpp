@@ -1,10 +1,13 @@
-// Divides the experts that a decode round misses between the link to the GPU and the CPU.
+// Divides the experts that a pass misses between the link to the GPU and the CPU.
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
+
+#include "ops/batch.hpp"
 
 namespace lode {
 
@@ -19,8 +22,9 @@ class MissSharing {
   /// `sizes` has the bytes of an expert in each layer. `share` is the link's.
   MissSharing(std::vector<size_t> sizes, std::optional<float> share);
 
-  /// How many of a layer's misses to fetch, from the first on.
-  int fetches(int layer, std::span<const Miss> misses);
+  /// How many of a layer's misses to fetch, from the first on. A fixed share is only the least for
+  /// a prompt, of whose experts many are too much for the CPU.
+  int fetches(int layer, std::span<const Miss> misses, Path path = Path::kDecode);
 
   void observe_link(size_t bytes, double seconds);
   void observe_cpu(int layer, std::span<const Miss> computed, double seconds);
@@ -41,11 +45,16 @@ class MissSharing {
     int samples_ = 0;
   };
 
+  int by_share(float share, int misses);
+  int by_pace(int layer, std::span<const Miss> misses);
+
   std::vector<size_t> sizes_;
   std::optional<float> share_;
   double owed_ = 0;  // the fraction of a fetch that `share_` has not yet had
   Pace link_;
-  std::vector<Pace> cpu_;  // by layer, since weight types differ in speed
+  /// By the size of an expert, since weight types differ in speed. Layers that share one follow a
+  /// change, as from rounds to a prompt, within a pass.
+  std::map<size_t, Pace> cpu_;
 };
 
 }  // namespace lode

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -26,6 +27,12 @@ constexpr int kManySlots = 8;
 
 /// A pass over a prompt fetches nearly all experts, so one shorter than this is given up last.
 constexpr int kShortPass = 512;
+
+/// A longer sweep would save little, since the link is then idle for most of it.
+constexpr int kMostSweepRows = 32 << 10;
+/// Room for a sweep of this many rows is worth more than longer passes, or a second layer in
+/// transit.
+constexpr int kGoodSweepRows = 8 << 10;
 
 /// Beside a cache of experts, a longer context and more slots take at most these fractions.
 constexpr size_t kContextShare = 6;
@@ -104,7 +111,7 @@ class Planner {
   Plan resident(int least_context = kShortContext) {
     // A context that nobody asked for leaves half of the spare memory to other programs.
     shorten_context(least_context, [&] { return working_bytes() <= spare() / 2; });
-    shorten_passes(kPromptAlignment);
+    shorten_passes(kPromptAlignment, [&] { return fits(); });
     if (asked_.slots == 0) {
       // Slots that nobody asked for take nothing from a lone request, and leave a quarter.
       const auto modest = [&] { return working_bytes() <= spare() / 4 * 3; };
@@ -119,22 +126,33 @@ class Planner {
   Plan offloaded() {
     shorten_context(kUsefulContext, [&] { return context_bytes() <= spare() / kContextShare; });
     chosen_.offload.kv_resident = asked_.offload.kv_resident.value_or(near_tokens());
-    shorten_passes(kShortPass);
+    shorten_passes(kShortPass, [&] { return sweep_rows(1) >= good_sweep_rows(); });
     shorten_context(kShortContext, [&] { return fits(); });
     shorten_near_kv();
-    shorten_passes(kPromptAlignment);
+    shorten_passes(kPromptAlignment, [&] { return fits(); });
     if (asked_.slots == 0) {
       const size_t lone = working_bytes();
       add_slots([&] { return working_bytes() - lone <= spare() / kSlotShare && fits(); });
     }
     check_fit();
 
+    // Where there is room for more than the cache that is wanted, prompts need not borrow from it.
+    const size_t cache = std::max(wanted_cache() / kSlotAlignment * kSlotAlignment, layer_bytes());
     Capacity capacity = capacity_for(chosen_);
-    capacity.expert_bytes = std::max(
-        std::min(spare() - working_bytes(), wanted_cache()) / kSlotAlignment * kSlotAlignment,
-        least_cache());
-    return {chosen_.context, capacity,     fixed_bytes_ + capacity.expert_bytes,
-            working_bytes(), expert_ram(), kv_ram_bytes()};
+    capacity.sweep_rows = sweep_rows(sweep_rows(2) >= good_sweep_rows() ? 2 : 1);
+    const size_t transit = capacity.sweep_rows > 0 ? 2 * layer_bytes() : 0;
+    capacity.expert_bytes =
+        std::min(slot_bytes(), cache + transit + device_.prompt_bytes(model_.shape, capacity));
+    if (!asked_.offload.cache_experts)
+      capacity.lent_bytes = device_.lendable_bytes(model_.shape, capacity);
+    return {.context = chosen_.context,
+            .capacity = capacity,
+            .weight_bytes = fixed_bytes_ + capacity.expert_bytes,
+            .working_bytes = working_bytes(),
+            .expert_ram = expert_ram(),
+            .kv_ram_bytes = kv_ram_bytes(),
+            .first_slot = less(capacity.expert_bytes, cache),
+            .layer_bytes = layer_bytes()};
   }
 
  private:
@@ -191,8 +209,9 @@ class Planner {
     }
   }
 
-  void shorten_passes(int least) {
-    while (asked_.rows == 0 && chosen_.rows > least && !fits()) {
+  template <class Enough>
+  void shorten_passes(int least, Enough enough) {
+    while (asked_.rows == 0 && chosen_.rows > least && !enough()) {
       chosen_.rows = round_up(chosen_.rows / 2, kPromptAlignment);
     }
   }
@@ -230,7 +249,35 @@ class Planner {
     return most;
   }
 
-  size_t least_cache() const { return offloads_ ? pass_bytes(&ExpertSize::on_card) : 0; }
+  size_t layer_bytes() const { return pass_bytes(&ExpertSize::on_card); }
+
+  size_t least_cache() const {
+    if (!offloads_) return 0;
+    return layer_bytes() + device_.prompt_bytes(model_.shape, capacity_for(chosen_));
+  }
+
+  /// All that is left for experts, and for what prompts borrow.
+  size_t slot_bytes() const {
+    return less(spare(), working_bytes()) / kSlotAlignment * kSlotAlignment;
+  }
+
+  int most_sweep_rows() const {
+    return std::min(kMostSweepRows, round_up(chosen_.context, kPromptAlignment));
+  }
+  int good_sweep_rows() const { return std::min(kGoodSweepRows, most_sweep_rows()); }
+
+  /// The most that fit beside the experts of so many layers, or 0 if not even a pass's do.
+  int sweep_rows(int layers) const {
+    Capacity capacity = capacity_for(chosen_);
+    const size_t room = less(slot_bytes(), layers * layer_bytes());
+    const auto choices = std::views::iota(1, most_sweep_rows() / kPromptAlignment + 1);
+    const auto too_many = std::ranges::partition_point(choices, [&](int blocks) {
+      capacity.sweep_rows = blocks * kPromptAlignment;
+      return device_.prompt_bytes(model_.shape, capacity) <= room;
+    });
+    const int rows = static_cast<int>(too_many - choices.begin()) * kPromptAlignment;
+    return rows >= capacity.rows ? rows : 0;
+  }
 
   size_t wanted_cache() const {
     const size_t all = total(model_, &ExpertSize::on_card);
@@ -299,12 +346,21 @@ Room Room::of(const Device& device) {
           free_ram_bytes()};
 }
 
-ExpertShares ExpertShares::of(const Footprint& model, const Plan& plan) {
+Footprint Footprint::narrowed() const {
+  Footprint model = *this;
+  if (!narrow_draft) return model;
+  model.weight_bytes -= (experts.back().on_card - narrow_draft->on_card) * shape.experts.count;
+  model.experts.back() = *narrow_draft;
+  return model;
+}
+
+ExpertShares ExpertShares::of(const Footprint& stored, const Plan& plan) {
   if (!plan.offloads()) return {};
+  const Footprint model = plan.narrows_draft ? stored.narrowed() : stored;
   const auto share = [&](size_t bytes, auto size) {
-    return static_cast<double>(bytes) / static_cast<double>(total(model, size));
+    return std::min(static_cast<double>(bytes) / static_cast<double>(total(model, size)), 1.0);
   };
-  return {share(plan.capacity.expert_bytes, &ExpertSize::on_card),
+  return {share(plan.cache_bytes(), &ExpertSize::on_card),
           share(plan.expert_ram.bytes, ram_size(plan.expert_ram.packing))};
 }
 
@@ -328,7 +384,12 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
   const bool is_forced = demand.offload.cache_experts.has_value();
   if (model.experts.empty() || !device.offloads()) return planner(false).resident();
   if (!is_forced && planner(false).fits_well()) return planner(false).resident(kUsefulContext);
-  if (!model.has_i8_experts) return planner(true).offloaded();
+  if (!model.has_i8_experts) {
+    const bool narrows = model.narrow_draft && !demand.prompt_drafts;
+    Plan plan = Planner(narrows ? model.narrowed() : model, demand, device, room, true).offloaded();
+    plan.narrows_draft = narrows;
+    return plan;
+  }
   if (!is_forced && model.weight_bytes < room.device_bytes) return planner(false).resident();
   reject(
       "experts of type I8 cannot be offloaded, so all {} of weights must be on the {}: use another "

@@ -14,7 +14,8 @@ struct Demand {
   bool all_logits = false;  // every row of a prompt pass has logits, not only the last
   int pages = 0;  // of the KV cache; by default a whole context for each slot that was asked for
   /// Whether a prompt's rows may go through the draft layer's experts, when those are offloaded.
-  /// They are often the largest by far, and would then decide the least cache.
+  /// They are often the largest by far, and would then decide the least cache. If not, the
+  /// layer only guesses, and so may have its experts narrowed.
   bool prompt_drafts = true;
   size_t other_ram_bytes = 0;  // that the caller will take, and the experts must leave
   KvType kv{};
@@ -29,6 +30,10 @@ struct Footprint {
   std::vector<ExpertSize> experts{};  // by ExpertWeights::index
   bool has_draft_layer = false;
   bool has_i8_experts = false;
+  std::optional<ExpertSize> narrow_draft{};  // the draft layer's Q8_0 experts as Q4_0
+
+  /// With those in the place of the file's.
+  Footprint narrowed() const;
 };
 
 /// What a machine has to give.
@@ -55,9 +60,14 @@ struct Plan {
   size_t weight_bytes = 0;  // on the device, with Capacity::expert_bytes
   size_t working_bytes = 0;
   ExpertRam expert_ram{};
-  size_t kv_ram_bytes = 0;  // for Capacity::far_pages
+  size_t kv_ram_bytes = 0;     // for Capacity::far_pages
+  size_t first_slot = 0;       // what lies before it in Capacity::expert_bytes serves only prompts
+  size_t layer_bytes = 0;      // of the most experts that a pass can choose in one layer
+  bool narrows_draft = false;  // see Footprint::narrow_draft
 
   bool offloads() const { return capacity.expert_bytes > 0; }
+  /// For experts on the card, while nothing is borrowed.
+  size_t cache_bytes() const { return capacity.expert_bytes + capacity.lent_bytes - first_slot; }
 };
 
 /// The shares of a model's routed experts, from 0 to 1.

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "memory/warm_up.hpp"
 
 namespace lode {
 namespace {
@@ -12,10 +13,11 @@ constexpr double kInfinity = Tournament::kInfinity;
 
 }  // namespace
 
-SlotCache::SlotCache(std::vector<size_t> sizes, int experts, size_t bytes, Worth worth)
+SlotCache::SlotCache(std::vector<size_t> sizes, int experts, size_t bytes, Worth worth,
+                     size_t first_slot)
     : sizes_(std::move(sizes)),
       experts_(experts),
-      bytes_(bytes),
+      end_(bytes),
       worth_(std::move(worth)),
       pools_(sizes_.size()),
       homes_(sizes_.size() * experts),
@@ -24,19 +26,36 @@ SlotCache::SlotCache(std::vector<size_t> sizes, int experts, size_t bytes, Worth
   for (const size_t size : sizes_) {
     pool_of_layer_.push_back(static_cast<int>(std::ranges::find(sizes_, size) - sizes_.begin()));
   }
-  size_t end = 0;
+  size_t end = first_slot;
   for (size_t turn = 0; turn < homes_.size(); ++turn) {
     const size_t layer = turn % sizes_.size();
     if (end + sizes_[layer] > bytes) continue;
     std::vector<int>& members = pools_[pool_of_layer_[layer]].slots;
-    slots_.push_back({end, kEmpty, pool_of_layer_[layer], static_cast<int>(members.size())});
+    slots_.push_back({end, end + sizes_[layer], kEmpty, pool_of_layer_[layer],
+                      static_cast<int>(members.size())});
     members.push_back(static_cast<int>(slots_.size()) - 1);
     end += sizes_[layer];
   }
   for (Pool& pool : pools_) pool.worths = Tournament(static_cast<int>(pool.slots.size()));
   spots_.reserve(experts);
   shielded_.reserve(experts);
+  end_own_ = static_cast<int>(slots_.size());
   clear();
+}
+
+void SlotCache::confine(size_t first, size_t end) {
+  first_ = first;
+  end_ = end;
+  const auto number = [&](auto slot) { return static_cast<int>(slot - slots_.begin()); };
+  const int old_first = first_own_;
+  const int old_end = end_own_;
+  first_own_ = number(std::ranges::lower_bound(slots_, first, {}, &Slot::offset));
+  end_own_ = number(std::ranges::upper_bound(slots_, end, {}, &Slot::end));
+  for (const auto& [before, now] : {std::pair(old_first, first_own_), {old_end, end_own_}}) {
+    for (int slot = std::min(before, now); slot < std::max(before, now); ++slot) {
+      assign(slot, kEmpty);
+    }
+  }
 }
 
 void SlotCache::fill() {
@@ -61,26 +80,55 @@ void SlotCache::fill() {
 std::span<const SlotCache::Spot> SlotCache::place(std::span<const ExpertId> experts, Admit admit) {
   if (experts.empty()) return {};
   const size_t size = sizes_[experts.front() / experts_];
-  if (experts.size() * size > bytes_) {
+  if (experts.size() * size > room()) {
     fail("a layer needs {} experts of {} at once, but only {} was planned for them", experts.size(),
-         format_bytes(size), format_bytes(bytes_));
+         format_bytes(size), format_bytes(room()));
   }
 
+  begin_turn(experts);
+  // Where some may be left over, the slots that they would then empty are no use to the others.
+  admit_absent(experts, admit, admit == Admit::kBetter ? first_ + count_absent(experts) * size : 0);
+  borrow(experts, size);
+  return spots_;
+}
+
+std::span<const SlotCache::Spot> SlotCache::offer(std::span<const ExpertId> experts) {
+  if (experts.empty()) return {};
+  begin_turn(experts);
+  admit_absent(experts, Admit::kBetter, 0);
+  return spots_;
+}
+
+// Finding the weakest slots brings their stale worths up to date, and their part of the tournament
+// into the processor's cache, from which the experts' weights have long pushed it.
+void SlotCache::prepare(int layer, int slots) {
+  const size_t first = static_cast<size_t>(layer) * experts_;
+  warm_up(std::span(homes_).subspan(first, experts_));
+  warm_up(std::span(held_).subspan(first, experts_));
+  ++turn_;
+  Pool& pool = pools_[pool_of_layer_[layer]];
+  set_aside_.clear();
+  while (std::ssize(set_aside_) < slots) {
+    const Tournament::Entry least = weakest(pool, 0);
+    if (least.value == kInfinity) break;
+    set_aside_.push_back(least);
+    pool.worths.set(least.index, kInfinity);
+  }
+  for (const auto& [value, index] : set_aside_) pool.worths.set(index, value);
+}
+
+void SlotCache::begin_turn(std::span<const ExpertId> experts) {
   ++turn_;
   spots_.clear();
   for (const ExpertId expert : experts) {
     homes_[expert].turn = turn_;
     spots_.push_back({find(expert), find(expert) == kAbsent});
   }
-  admit_absent(experts, admit, size);
-  borrow(experts, size);
-  return spots_;
 }
 
-void SlotCache::admit_absent(std::span<const ExpertId> experts, Admit admit, size_t size) {
+/// Uses no slot before the offset `floor`.
+void SlotCache::admit_absent(std::span<const ExpertId> experts, Admit admit, size_t floor) {
   Pool& pool = pools_[pool_of(experts.front())];
-  // Where some may be left over, the slots that they would then empty are no use to the others.
-  const size_t floor = admit == Admit::kBetter ? count_absent(experts) * size : 0;
   const auto offset_of = [&](int slot) { return slots_[slot].offset; };
   const auto first = static_cast<int>(
       floor == 0 ? 0
@@ -114,15 +162,15 @@ Tournament::Entry SlotCache::weakest(Pool& pool, int first) {
 
 void SlotCache::borrow(std::span<const ExpertId> experts, size_t size) {
   // An expert whose own slot is emptied is one more to pass through.
-  size_t needed = count_absent(experts) * size;
-  if (needed == 0) return;
-  for (int slot = 0; slot < std::ssize(slots_) && slots_[slot].offset < needed; ++slot) {
+  size_t needed = first_ + count_absent(experts) * size;
+  if (needed == first_) return;
+  for (int slot = first_own_; slot < end_own_ && slots_[slot].offset < needed; ++slot) {
     const ExpertId expert = slots_[slot].expert;
     if (expert == kEmpty) continue;
     if (homes_[expert].turn == turn_) needed += size;
     assign(slot, kEmpty);
   }
-  size_t offset = 0;
+  size_t offset = first_;
   for (size_t i = 0; i < experts.size(); ++i) {
     if (find(experts[i]) == kAbsent) spots_[i] = {std::exchange(offset, offset + size), true};
   }
@@ -139,7 +187,8 @@ void SlotCache::assign(int slot, ExpertId expert) {
     held_[place.expert].store(false, std::memory_order_relaxed);
   }
   place.expert = expert;
-  pools_[place.pool].worths.set(place.rank, expert == kEmpty ? -kInfinity : worth_(expert));
+  const double vacancy = is_lent(slot) ? kInfinity : -kInfinity;
+  pools_[place.pool].worths.set(place.rank, expert == kEmpty ? vacancy : worth_(expert));
   if (expert == kEmpty) return;
   homes_[expert].offset = place.offset;
   homes_[expert].slot = slot;

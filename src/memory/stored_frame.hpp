@@ -11,6 +11,11 @@ struct StoredFrame {
   const Tensor* up_scales = nullptr;
   const Tensor* down_scales = nullptr;
 
+  bool is_empty() const {
+    return input_signs.empty() && hidden_signs.empty() && gate_scales == nullptr &&
+           up_scales == nullptr && down_scales == nullptr;
+  }
+
   static std::vector<float> read(const Tensor* scales) {
     return scales != nullptr ? scales->floats() : std::vector<float>();
   }

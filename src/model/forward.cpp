@@ -74,29 +74,47 @@ Program reading_program(const Weights& weights) {
           }};
 }
 
+Program step_program(const Weights& weights, int layer, bool samples) {
+  return {.key = 0, .body = [&weights, layer, samples](Ops& ops) {
+            if (layer == 0) ops.embed(weights.embedding);
+            run_block(ops, weights.blocks[layer], layer, {});
+            if (layer + 1 < std::ssize(weights.blocks)) return;
+            ops.read(weights.head_input);
+            if (samples) {
+              ops.head(weights.head, HeadRows::kLast);
+              ops.sample();
+            }
+            keep_draft_cells(ops, weights);
+          }};
+}
+
 int common_tokens(int vocabulary) { return std::min(round_up(vocabulary / 4, 256), vocabulary); }
 
 Program round_program(const Weights& weights, HeadRows rows, int steps, DraftTokens tokens) {
   const bool common = tokens == DraftTokens::kCommon && steps > 0;
   // Only decode rounds recur with the same number of rows, so only they are worth recording.
   const int key = rows == HeadRows::kAll ? 1 + 2 * steps + (common ? 1 : 0) : 0;
-  return {.key = key, .body = [&weights, rows, steps, common](Ops& ops) {
-            forward(ops, weights);
-            ops.head(weights.head, rows);
-            ops.sample();
-            if (!weights.draft || steps == 0) return keep_draft_cells(ops, weights);
+  return {.key = key,
+          .body =
+              [&weights, rows, steps, common](Ops& ops) {
+                forward(ops, weights);
+                ops.head(weights.head, rows);
+                ops.sample();
+                if (!weights.draft || steps == 0) return keep_draft_cells(ops, weights);
 
-            forward_draft(ops, weights);
-            const Matrix& head = weights.draft->head;
-            for (int step = 0; step < steps; ++step) {
-              if (step > 0) {
-                ops.follow();
                 forward_draft(ops, weights);
-              }
-              ops.head(common ? head.slice(0, common_tokens(head.rows)) : head, HeadRows::kLast);
-              ops.propose(step);
-            }
-          }};
+                const Matrix& head = weights.draft->head;
+                for (int step = 0; step < steps; ++step) {
+                  if (step > 0) {
+                    ops.follow();
+                    forward_draft(ops, weights);
+                  }
+                  ops.head(common ? head.slice(0, common_tokens(head.rows)) : head,
+                           HeadRows::kLast);
+                  ops.propose(step);
+                }
+              },
+          .stem = 1};
 }
 
 }  // namespace lode

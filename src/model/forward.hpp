@@ -37,6 +37,10 @@ void forward_draft(Ops& ops, const Weights& weights, const Observer& observe = {
 /// A pass over a part of a prompt that is not its end: it only fills the sequence's state.
 Program reading_program(const Weights& weights);
 
+/// A step of a sweep. In the last layer it ends as `reading_program` does, or if it `samples`, as a
+/// round of the last row without drafts.
+Program step_program(const Weights& weights, int layer, bool samples);
+
 /// Which tokens drafts are chosen from.
 enum class DraftTokens : uint8_t {
   kAll,

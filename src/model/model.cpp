@@ -370,6 +370,8 @@ Footprint Model::footprint(const Device& device) const {
     footprint.experts.push_back(ExpertSize::of(stacks, device));
     footprint.weight_bytes += footprint.experts.back().on_card * source.experts();
   }
+  if (footprint.has_draft_layer && source.can_be_narrowed())
+    footprint.narrow_draft = ExpertSize::of(source.narrowed().layers.back(), device);
   return footprint;
 }
 

@@ -6,8 +6,15 @@
 #include "base/log.hpp"
 #include "cpu/device.hpp"
 #include "memory/expert_tiers.hpp"
+#include "model/sweep.hpp"
 
 namespace lode {
+namespace {
+
+/// Fewer rows choose so few of the experts that fetching all ahead would lose more than it hides.
+constexpr int kLeastSweepRows = 2048;
+
+}  // namespace
 
 Runner::Runner(const Model& model, Device& device, const Demand& demand)
     : model_(model),
@@ -66,6 +73,15 @@ int Runner::prompt_rows(const Sequence& sequence) const {
   return end - sequence.position;
 }
 
+int Runner::span_rows(const Sequence& sequence) const {
+  if (plan_.capacity.sweep_rows == 0) return prompt_rows(sequence);
+  return first_even_part(sequence.position, sequence.unread(), plan_.capacity.sweep_rows);
+}
+
+bool Runner::sweeps(int rows) const {
+  return plan_.capacity.sweep_rows > 0 && (rows >= kLeastSweepRows || rows > plan_.capacity.rows);
+}
+
 bool Runner::encode_step(const Rows& rows) {
   const Sequence& sequence = sequences_[rows.slot];
   for (const PlacedImage& placed : sequence.images) {
@@ -89,39 +105,44 @@ void Runner::run(Path path, std::span<const Rows> rows, const Program& program,
   batch_.spans.clear();
   batch_.tokens.clear();
   batch_.steering = std::move(steering);
+  batch_.sweep = rows.front().sweep;
+  batch_.ngram_rows = {};
   for (const Rows& part : rows) add_span(part);
-  if (ngram_table_) gather_ngram_rows(*ngram_table_);
+  if (ngram_table_ && (!batch_.sweep || weights_.blocks[batch_.sweep.layer].ngram))
+    gather_ngram_rows(*ngram_table_);
   backend_->run(batch_, program);
 }
 
 void Runner::add_span(const Rows& rows) {
   Sequence& sequence = sequences_[rows.slot];
   const std::span<const Token> tokens = sequence.tokens;
-  const int end = sequence.position + rows.count;
-  if (rows.count < 1 || rows.count > sequence.unread() || end > plan_.context) {
-    fail("cannot read {} tokens from position {} of {}, in a context of {}", rows.count,
-         sequence.position, tokens.size(), plan_.context);
+  const int end = rows.end(sequence);
+  const int start = end - rows.count;
+  if (rows.count < 1 || end > std::ssize(tokens) || end > plan_.context) {
+    fail("cannot read {} tokens from position {} of {}, in a context of {}", rows.count, start,
+         tokens.size(), plan_.context);
   }
 
   cover(rows.slot, end + kMaxWindow);
-  batch_.spans.push_back(
-      {.slot = rows.slot,
-       .start = sequence.position,
-       .count = rows.count,
-       .pages = sequence.pages,
-       .following = rows.count < sequence.unread() ? known(tokens[end]) : kNoToken,
-       .sampler = sequence.sampler,
-       .images = image_rows(rows.slot)});
-  for (const Token id : tokens.subspan(sequence.position, rows.count)) {
+  batch_.spans.push_back({.slot = rows.slot,
+                          .start = start,
+                          .count = rows.count,
+                          .pages = sequence.pages,
+                          .following = end < std::ssize(tokens) ? known(tokens[end]) : kNoToken,
+                          .sampler = sequence.sampler,
+                          .images = image_rows(rows.slot)});
+  for (const Token id : tokens.subspan(start, rows.count)) {
     batch_.tokens.push_back(known(id));
   }
 }
 
-/// The rows of a prompt's next pass come from the disk while this one runs.
+/// The rows of a prompt's next pass or sweep come from the disk while this one runs.
 void Runner::gather_ngram_rows(NgramTable& table) {
   ngram_rows_.clear();
   std::vector<uint64_t> coming;
-  const int ahead = batch_.path == Path::kPrompt ? plan_.capacity.rows : 0;
+  const SweepStep& step = batch_.sweep;
+  const bool ends_sweep = step && step.first_row + batch_.rows() == step.rows;
+  const int ahead = batch_.path == Path::kDecode ? 0 : ends_sweep ? step.rows : plan_.capacity.rows;
   for (const Span& span : batch_.spans) {
     const std::vector<Token>& tokens = sequences_[span.slot].tokens;
     const int end = span.start + span.count;

@@ -32,6 +32,9 @@ struct Sequence {
 struct Rows {
   int slot = 0;
   int count = 0;
+  SweepStep sweep{};  // in which they begin `first_row` further on
+
+  int end(const Sequence& sequence) const { return sequence.position + sweep.first_row + count; }
 };
 
 /// One thread uses it at a time. The model and the device must outlive it.
@@ -67,6 +70,11 @@ class Runner {
 
   /// The rows of the next prompt pass over a sequence's unread tokens.
   int prompt_rows(const Sequence& sequence) const;
+
+  /// The same where a Sweep may take the place of the pass.
+  int span_rows(const Sequence& sequence) const;
+  /// Whether so many rows are for a Sweep.
+  bool sweeps(int rows) const;
 
   /// Does a step of the vision tower's work on an image among these rows. False if none is left,
   /// and only then may they be run.

@@ -9,13 +9,13 @@
 
 #include "base/memory.hpp"
 #include "ops/batch.hpp"
-#include "ops/offload.hpp"
 #include "ops/operands.hpp"
 #include "ops/shape.hpp"
 #include "ops/state_map.hpp"
 
 namespace lode {
 
+class ExpertSupply;
 class TowerOps;
 
 enum class HeadRows : uint8_t {
@@ -74,6 +74,7 @@ struct Program {
   std::function<void(Ops&)> body;
   /// Work of the caller's, which a backend may do where it would only wait for its device.
   std::function<void()> meanwhile{};
+  int stem = 0;  // programs with the same non-zero one are alike until their first `join`
 };
 
 /// Time spent in one kind of stage while profiling, and the weights that it read.
@@ -110,6 +111,9 @@ class Backend {
 
   /// Runs the program on the batch, and returns when it has finished.
   virtual void run(const Batch& batch, const Program& program) = 0;
+
+  /// Gives up the rows of a sweep (SweepStep), whether or not it has reached its end.
+  virtual void end_sweep() {}
 
   // Results of the last run, valid until the next.
   /// What `sample` picked, for each row of logits.
@@ -167,6 +171,15 @@ class Device {
 
   /// Whether its backends can do with a Capacity::expert_bytes. `working_bytes` includes those.
   virtual bool offloads() const { return false; }
+  /// What a prompt's passes then borrow of the slots, beside the room for a layer's experts.
+  /// `working_bytes` leaves it out.
+  virtual size_t prompt_bytes(const Shape& /*shape*/, const Capacity& /*capacity*/) const {
+    return 0;
+  }
+  /// The part of `working_bytes` that lies right after the slots, and is needed only as it fills.
+  virtual size_t lendable_bytes(const Shape& /*shape*/, const Capacity& /*capacity*/) const {
+    return 0;
+  }
   /// Lets the device read whole pages of the caller's for as long as the result lives, as it can
   /// those of `allocate_host`. Null if the system refuses.
   virtual std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) { return nullptr; }

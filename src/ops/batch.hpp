@@ -51,12 +51,25 @@ struct Steering {
   bool empty() const { return adjustments.empty() && !mask; }
 };
 
+/// A sweep reads a long stretch of one prompt layer by layer, so that an offloaded expert crosses
+/// the link once. Each of its steps is a pass: some rows, through one layer. Their X stays with the
+/// backend until the sweep ends, and passes over other sequences may come in between.
+struct SweepStep {
+  int rows = 0;       // of the whole sweep; 0 if the pass belongs to none
+  int first_row = 0;  // of the pass, among those
+  int layer = 0;
+  bool is_last_layer = false;
+
+  explicit operator bool() const { return rows > 0; }
+};
+
 struct Batch {
   Path path = Path::kDecode;
   std::vector<Span> spans;
   std::vector<Token> tokens;       // of all spans, in order
   Matrix ngram_rows;               // NgramShape::heads rows for each token, in the table's type
   std::vector<Steering> steering;  // empty, or one for each row of logits that is sampled
+  SweepStep sweep{};
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };
@@ -72,6 +85,9 @@ struct Capacity {
   int far_pages = 0;  // the last of `pages`, whose keys and values a card keeps in pinned RAM
   /// Slots for routed experts (offload.hpp). With 0, the backend adopts them all.
   size_t expert_bytes = 0;
+  /// Of Device::lendable_bytes, what serves as further slots until the backend needs it.
+  size_t lent_bytes = 0;
+  int sweep_rows = 0;  // 0: it runs no sweeps
 };
 
 }  // namespace lode

@@ -1,13 +1,14 @@
-// What a quantised expert computes on the decode path. The CPU and the GPU keep to it bit for bit,
-// so that it does not matter which of them has the expert.
+// What a quantised expert computes. The CPU and the GPU keep to it bit for bit, so that it does not
+// matter which of them has the expert.
 //
-// A row of weights meets the CodeGroups of its input in rising order, and group g is added to chain
-// g mod 4. For each run of the group, with n the exact sum of (code - kZero) · the input's code:
+// A row of weights meets the CodeGroups of its input in rising order. On the prompt path all are
+// added to one chain, which is the row's sum. On the decode path group g is added to chain g mod 4.
+// For each run of the group, with n the exact sum of (code - kZero) · the input's code:
 //
 //     chain = fma(float(n) · scale, the input's scale, chain)
 //     chain = fma(offset, the input's total over the run, chain)       where the type has offsets
 //
-// The row's sum is (chain 0 + chain 2) + (chain 1 + chain 3). Rows of gate and up are first cut
+// The sum of four is (chain 0 + chain 2) + (chain 1 + chain 3). Rows of gate and up are first cut
 // into kExpertParts parts of whole patches, whose sums are added in turn. Down's input is `gated`
 // of those two, rounded as in rounding.hpp.
 //

@@ -9,6 +9,7 @@
 // X is the residual, x a branch's input, y its output and t the row's position.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "formats/matrix.hpp"
@@ -101,6 +102,9 @@ struct ExpertWeights {
   FeedForwardWeights shared;
   ExpertFrame frame{};
 };
+
+/// A layer's routed experts in their file: gate, up and down.
+using ExpertStacks = std::array<MatrixStack, 3>;
 
 /// The hashed n-gram embedding. With e the row's table rows (Batch::ngram_rows), end to end:
 ///

@@ -71,7 +71,7 @@ float add_group(float chain, const std::byte* row, int index, const CodeGroup& i
 Floats ordered_product(const Matrix& matrix, int parts, const Groups& input) {
   const int groups = matrix.columns / kGroup;
   const int patch = patch_groups(type_info(matrix.type).block_weights);
-  const int part = ceil_div(ceil_div(groups, patch), parts) * patch;
+  const int part = ceil_div(ceil_div(groups, patch), std::max(parts, 1)) * patch;
   Floats out(matrix.rows);
   for (int row = 0; row < matrix.rows; ++row) {
     for (int first = 0; first < groups; first += part) {
@@ -79,7 +79,8 @@ Floats ordered_product(const Matrix& matrix, int parts, const Groups& input) {
       for (int g = first; g < std::min(first + part, groups); ++g) {
         with_decoder(matrix.type, [&]<class Decoder>(Decoder) {
           if constexpr (Quantised<Decoder>) {
-            chains[g % 4] = add_group<Decoder>(chains[g % 4], matrix.row(row), g, input[g]);
+            float& chain = chains[parts == kOneChain ? 0 : g % 4];
+            chain = add_group<Decoder>(chain, matrix.row(row), g, input[g]);
           }
         });
       }
@@ -185,7 +186,7 @@ TEST_P(Expert, MultipliesInTheOrderOfAnyNumberOfParts) {
     std::fill_n(values.begin(), kGroup, -5e3F);  // the largest sums that a group can have
     const Groups input = rounded(values);
     const Pages workspace(expert_workspace_bytes(blocks * block));
-    for (const int parts : {1, 2, 3}) {
+    for (const int parts : {kOneChain, 1, 2, 3}) {
       const Floats expected = ordered_product(weights.matrix(), parts, input);
       for (const Level& level : supported_levels()) {
         Floats out(kRows);

@@ -1,6 +1,8 @@
 // The identity gate for offloading: logits are the same bytes wherever the experts are.
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <ranges>
 #include <thread>
 
 #include "gpu/kernels/hand_over.hpp"
@@ -79,12 +81,13 @@ TEST_P(Offloading, LogitsAreTheSameBytesWhereverTheExpertsAre) {
 
   const ExpertTraffic fetched = traffic_with("link", {.cache_experts = 1, .pcie_share = 1});
   EXPECT_GT(fetched.link_bytes, 0);
-  EXPECT_EQ(fetched.cpu_bytes, 0);
+  EXPECT_EQ(fetched.cpu_bytes + fetched.prompt_cpu_bytes, 0);
 
   const ExpertTraffic computed =
       traffic_with("CPU", {.cache_experts = 1, .pcie_share = 0, .threads = 1});
   EXPECT_EQ(computed.cpu_bytes > 0, suits_cpu);
   EXPECT_EQ(computed.link_bytes == 0, suits_cpu);
+  EXPECT_EQ(computed.prompt_cpu_bytes > 0, suits_cpu);
 
   const ExpertTraffic mixed =
       traffic_with("all", {.cache_experts = 12, .ram_bytes = 1, .pcie_share = 0.5F, .threads = 3});
@@ -102,6 +105,32 @@ INSTANTIATE_TEST_SUITE_P(, Offloading,
                                                                  {"BF16", WeightType::BF16, 32}}),
                          kCaseName);
 
+using NarrowDrafts = Offloading;
+
+TEST_P(NarrowDrafts, ChangeOnlyTheDraftsAndThoseLittle) {
+  const auto logits = [&](const Demand& wanted, bool draft) {
+    Runner runner(*model, *device, wanted);
+    EXPECT_EQ(runner.plan().narrows_draft, !wanted.prompt_drafts);
+    return all_logits(runner, std::span(tokens).first(5), {.window = 2, .draft = draft});
+  };
+  Demand serving = demand({.cache_experts = 4, .ram_bytes = 1, .pcie_share = 0.5F});
+  serving.prompt_drafts = false;
+  EXPECT_EQ(logits(serving, false), logits(demand({}), false));
+
+  const std::vector<float> narrow = logits(serving, true);
+  double errors = 0;
+  double squares = 0;
+  for (const auto& [found, exact] : std::views::zip(narrow, logits(demand({}), true))) {
+    errors += std::pow(found - exact, 2);
+    squares += std::pow(exact, 2);
+  }
+  EXPECT_THAT(std::sqrt(errors / squares), testing::AllOf(testing::Gt(0), testing::Lt(0.1)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, NarrowDrafts,
+                         on_both_targets(std::vector<ExpertCase>{{"Q8_0", WeightType::Q8_0, 32}}),
+                         kCaseName);
+
 /// Runs `mishap` once, in the middle of a recorded pass.
 class UnsteadySupply final : public ExpertSupply {
  public:
@@ -110,10 +139,14 @@ class UnsteadySupply final : public ExpertSupply {
 
   std::span<const ExpertStacks> layers() const override { return steady_.layers(); }
   std::span<const ExpertFetch> seed(int layer) override { return steady_.seed(layer); }
-  Placement place(int layer, Path path, std::span<const int32_t> choices) override {
+  void confine(size_t first, size_t end) override { steady_.confine(first, end); }
+  void expect(int layer, Path path) override { steady_.expect(layer, path); }
+  Placement place(int layer, Path path, std::span<const int32_t> choices,
+                  const SweepStep& step) override {
     if (path == Path::kDecode && layer == 1 && ++windows_ == 2) mishap_();
-    return steady_.place(layer, path, choices);
+    return steady_.place(layer, path, choices, step);
   }
+  std::span<const ExpertFetch> fetch_ahead() override { return steady_.fetch_ahead(); }
   void compute(std::span<const CodeGroup> input, float* out) override {
     steady_.compute(input, out);
   }

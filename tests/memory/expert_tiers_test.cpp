@@ -3,9 +3,12 @@
 
 #include <gmock/gmock.h>
 
+#include <climits>
 #include <cstring>
 #include <deque>
 #include <fstream>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "base/disk.hpp"
@@ -99,7 +102,8 @@ class Machine {
         plan(plan_for(experts, options)),
         tiers(experts.source, kShape, plan, options, card),
         experts_(experts),
-        vram_(plan.capacity.expert_bytes) {
+        vram_(plan.capacity.expert_bytes),
+        own_(0, vram_.size()) {
     for (int layer = 0; layer < kLayers; ++layer) {
       traces_.emplace_back(kExperts, kUsed, layer);
       pull(layer, tiers.seed(layer));
@@ -112,32 +116,66 @@ class Machine {
     }
   }
 
+  /// In steps of kPromptRows. Other passes may come between its layers.
+  void sweep(int steps, int one_in_so_many_layers = INT_MAX) {
+    for (int layer = 0; layer < kLayers && !testing::Test::HasFailure(); ++layer) {
+      for (int step = 0; step < steps; ++step) {
+        use(layer, Path::kPrompt, traces_[layer].next(kPromptRows),
+            {steps * kPromptRows, step * kPromptRows, layer, layer + 1 == kLayers});
+      }
+      if (random_.below(one_in_so_many_layers) == 0)
+        pass(random_.below(2) == 0 ? Path::kDecode : Path::kPrompt, 1 + random_.below(kMaxWindow));
+    }
+  }
+
+  /// Takes some of the slots from either end, and leaves nonsense in them.
+  void borrow() {
+    const auto some = [&](size_t most) {
+      return random_.below(static_cast<int>(most / kSlotAlignment) + 1) * kSlotAlignment;
+    };
+    const size_t first = some((vram_.size() - plan.layer_bytes) / 2);
+    const size_t end = vram_.size() - some((vram_.size() - plan.layer_bytes) / 2);
+    tiers.confine(first, end);
+    std::ranges::fill(std::span(vram_).first(first), std::byte{1});
+    std::ranges::fill(std::span(vram_).subspan(end), std::byte{1});
+    own_ = {first, end};
+  }
+
   /// Prompts and windows of any length, on changing subjects.
   void converse(int passes) {
     for (int i = 0; i < passes; ++i) {
       if (random_.below(8) == 0) {
         for (RoutingTrace& trace : traces_) trace.change_subject();
-        pass(Path::kPrompt, 1 + random_.below(kPromptRows));
+        if (random_.below(3) == 0) {
+          sweep(1 + random_.below(3), 4);
+        } else {
+          pass(Path::kPrompt, 1 + random_.below(kPromptRows));
+        }
       }
       pass(Path::kDecode, 1 + random_.below(kMaxWindow));
     }
   }
 
-  void use(int layer, Path path, const std::vector<int32_t>& choices) {
-    const Placement placement = tiers.place(layer, path, choices);
-    ASSERT_EQ(placement.slots.size(), choices.size());
+  void use(int layer, Path path, const std::vector<int32_t>& choices, const SweepStep& step = {}) {
+    tiers.expect(layer, path);
+    const Placement placement = tiers.place(layer, path, choices, step);
     pull(layer, placement.fetches);
-    for (const ExpertFetch& fetch : placement.fetches) {
-      ASSERT_THAT(choices, testing::Contains(fetch.expert));
+    std::map<int, size_t> slots;
+    for (const ExpertFetch& fetch : placement.fetches) slots.emplace(fetch.expert, fetch.slot);
+    for (const HeldExpert& held : placement.held) slots.emplace(held.expert, held.slot);
+    ASSERT_EQ(slots.size(), placement.fetches.size() + placement.held.size());
+    const std::set<int> chosen(choices.begin(), choices.end());
+    ASSERT_EQ(placement.computes, slots.size() < chosen.size());
+    if (placement.computes) check_computed(layer, path, choices, slots);
+
+    // The next layer's experts arrive as early as they may.
+    const std::vector moves(std::from_range, placement.moves);
+    if (step) pull(layer + 1, tiers.fetch_ahead());
+    for (const auto& [expert, slot] : slots) {
+      ASSERT_TRUE(chosen.contains(expert) && holds(slot, layer, expert)) << layer << ", " << expert;
     }
-    for (size_t i = 0; i < choices.size(); ++i) {
-      if (placement.slots[i] != Placement::kHost) {
-        ASSERT_TRUE(holds(placement.slots[i], layer, choices[i])) << layer << ", " << choices[i];
-      } else {
-        ASSERT_EQ(path, Path::kDecode);
-      }
-    }
-    if (path == Path::kDecode) check_computed(layer, choices, placement.slots);
+    const size_t bytes = ExpertSize::of(experts_.source.layers[layer], card).on_card;
+    for (const auto& [from, to] : moves) std::memcpy(&vram_.at(to), &vram_.at(from), bytes);
   }
 
   /// Checks what the map says of an expert by asking for it.
@@ -186,7 +224,7 @@ class Machine {
         const size_t bytes = experts_.original(layer, 0, m).bytes();
         ASSERT_EQ(reinterpret_cast<uintptr_t>(fetch.from[m]) % ExpertFetch::kAlignment, 0);
         ASSERT_TRUE(card.can_read(fetch.from[m], bytes));
-        ASSERT_LE(to + bytes, vram_.size());
+        ASSERT_TRUE(to >= own_.first && to + bytes <= own_.second);
         std::memcpy(&vram_[std::exchange(to, to + bytes)], fetch.from[m], bytes);
       }
     }
@@ -202,8 +240,8 @@ class Machine {
     return true;
   }
 
-  void check_computed(int layer, const std::vector<int32_t>& choices,
-                      std::span<const size_t> slots) {
+  void check_computed(int layer, Path path, const std::vector<int32_t>& choices,
+                      const std::map<int, size_t>& slots) {
     std::vector<CodeGroup> input(choices.size() / kUsed * kWidth / kGroup, {{}, 0.01F, 0, {}});
     for (CodeGroup& group : input) {
       for (int8_t& code : group.codes) code = static_cast<int8_t>(random_.below(255) - 127);
@@ -212,17 +250,18 @@ class Machine {
     std::vector<float> expected(out.size());
     tiers.compute(input, out.data());
     for (size_t i = 0; i < choices.size(); ++i) {
-      if (slots[i] != Placement::kHost) continue;
+      if (slots.contains(choices[i])) continue;
       const cpu::ExpertUse use{&input[i / kUsed * kWidth / kGroup], &expected[i * kWidth]};
       cpu::ExpertTask task{{}, {&use, 1}};
       for (int m = 0; m < 3; ++m) task.matrices[m] = experts_.original(layer, choices[i], m);
-      kernels_.run({&task, 1});
+      kernels_.run({&task, 1}, path);
     }
     ASSERT_EQ(out, expected);
   }
 
   const Experts& experts_;
   std::vector<std::byte> vram_;
+  std::pair<size_t, size_t> own_;  // the part that is not borrowed
   std::vector<RoutingTrace> traces_;
   Random random_{5};
   ThreadPool pool_{1};
@@ -240,7 +279,7 @@ TEST_F(Tiers, SupplyTheRightBytesWhateverTheOptions) {
   const auto one_of = [&]<class T>(std::initializer_list<T> values) {
     return values.begin()[random.below(static_cast<int>(values.size()))];
   };
-  for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
+  for (int trial = 0; trial < 80 && !HasFailure(); ++trial) {
     SCOPED_TRACE(trial);
     const size_t some_ram = random.below(kRamBytes);
     const OffloadOptions options{
@@ -252,7 +291,11 @@ TEST_F(Tiers, SupplyTheRightBytesWhateverTheOptions) {
             one_of.operator()<std::optional<float>>({std::nullopt, 0, random.uniform(), 1}),
         .threads = 1 + random.below(8) / 7};
     Machine machine(experts, options, one_of({SIZE_MAX, size_t{0}, some_ram / 2}));
-    machine.converse(15);
+    machine.converse(8);
+    machine.borrow();
+    machine.converse(4);
+    machine.borrow();
+    machine.converse(4);
     machine.lose_slots();
     machine.converse(5);
   }
@@ -278,12 +321,41 @@ TEST_F(Tiers, KeepWhatTheyFetch) {
 }
 
 TEST_F(Tiers, StartDecodingWithWhatThePromptChose) {
-  Machine machine(experts, {.cache_experts = kAll / 2, .threads = 1});
+  Machine machine(experts, {.cache_experts = kAll / 2, .pcie_share = 1, .threads = 1});
   const std::vector<int32_t> choices = {21, 22, 23};
   for (const Path path : {Path::kPrompt, Path::kDecode}) {
     for (int layer = 0; layer < kLayers; ++layer) machine.use(layer, path, choices);
   }
   EXPECT_EQ(machine.tiers.traffic().misses, 0);
+}
+
+TEST_F(Tiers, FetchAnExpertOnceInASweepAndKeepWhatItsEndChose) {
+  Machine machine(experts, {.cache_experts = kAll / 2, .threads = 1});
+  machine.lose_slots();
+  machine.sweep(3);
+  size_t all = 0;
+  for (const ExpertStacks& stacks : experts.source.layers)
+    all += kExperts * ExpertSize::of(stacks, machine.card).file_bytes();
+  EXPECT_LE(machine.tiers.traffic().prompt_link_bytes, all);
+
+  const std::vector<int32_t> choices = {21, 22, 23};
+  const std::vector rows(std::from_range,
+                         std::views::repeat(choices, kPromptRows) | std::views::join);
+  for (int layer = 0; layer < kLayers; ++layer)
+    machine.use(layer, Path::kPrompt, rows, {kPromptRows, 0, layer, layer + 1 == kLayers});
+  for (int layer = 0; layer < kLayers; ++layer) machine.use(layer, Path::kDecode, choices);
+  EXPECT_EQ(machine.tiers.traffic().misses, 0);
+}
+
+TEST_F(Tiers, DoNotLetAPromptPushOutWhatItsLaterLayersChoose) {
+  Machine machine(experts, {.cache_experts = kAll / 3, .pcie_share = 1, .threads = 1});
+  const ExpertMap before = machine.tiers.map();
+  std::vector<int32_t> all(kExperts);
+  std::ranges::iota(all, 0);
+  machine.use(0, Path::kPrompt, all);
+  const ExpertMap after = machine.tiers.map();
+  EXPECT_THAT(std::span(after.tiers).subspan(kExperts),
+              testing::ElementsAreArray(std::span(before.tiers).subspan(kExperts)));
 }
 
 TEST_F(Tiers, GiveTheLinkItsShareOfTheMisses) {

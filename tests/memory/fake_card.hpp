@@ -23,8 +23,12 @@ class FakeCard final : public Device {
   /// About Flash-Next's, for each value of the width.
   size_t working_bytes(const Shape& shape, const Capacity& capacity) const override {
     const size_t tokens = static_cast<size_t>(capacity.pages) * kPageSize;
-    return shape.width * (11 * tokens + 100 * capacity.rows + 45'000 * capacity.slots) +
+    const int rows = capacity.expert_bytes > 0 ? 0 : capacity.rows;
+    return shape.width * (11 * tokens + 100 * rows + 45'000 * capacity.slots) +
            capacity.expert_bytes;
+  }
+  size_t prompt_bytes(const Shape& shape, const Capacity& capacity) const override {
+    return static_cast<size_t>(shape.width) * (100 * capacity.rows + 16 * capacity.sweep_rows);
   }
 
   std::shared_ptr<void> allocate_host(size_t bytes) override {

@@ -96,9 +96,11 @@ TEST(Plan, WhatItAllowsFitsAndHoldsTheWorstCase) {
                         .all_logits = random.below(2) == 0};
     const size_t free_mib = random.below(10000);
     try {
-      const auto [context, capacity, weights, working, ram, kv_ram] = plan(demand, free_mib);
+      const Plan chosen = plan(demand, free_mib);
+      const Capacity& capacity = chosen.capacity;
+      const int context = chosen.context;
       ++allowed;
-      EXPECT_LE(weights + working, free_mib * kMiB);
+      EXPECT_LE(chosen.weight_bytes + chosen.working_bytes, free_mib * kMiB);
       EXPECT_TRUE(demand.context == 0 || context == demand.context);
       EXPECT_GE(capacity.pages, demand.slots * ceil_div(context + kMaxWindow, kPageSize));
       EXPECT_GE(capacity.rows, std::max(kPromptAlignment, demand.slots * kMaxWindow));

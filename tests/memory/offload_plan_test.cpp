@@ -62,6 +62,9 @@ TEST(OffloadPlan, FitsEveryMachineAndUsesWhatItHas) {
 
         EXPECT_NEAR(room.device_bytes - taken, 512 * kMiB, kMiB);
         EXPECT_GE(chosen.capacity.expert_bytes, 512 * model.experts[0].on_card);
+        EXPECT_GE(chosen.capacity.expert_bytes,
+                  chosen.layer_bytes + FakeCard().prompt_bytes(model.shape, chosen.capacity));
+        EXPECT_GE(chosen.capacity.sweep_rows, vram_gib > 8 ? 8192 : 0);
         const ExpertRam& ram = chosen.expert_ram;
         EXPECT_GE(ram.bytes, 512 * model.experts[0].in_ram(ram.packing));
         EXPECT_LE(ram.bytes + kProcessRamBytes, room.ram_bytes);

@@ -2,35 +2,40 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <filesystem>
 #include <fstream>
-#include <set>
+#include <map>
 #include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "base/portable.hpp"
 
 namespace lode {
 namespace {
 
-int allowed_cores() {
+/// Each core that the process may use, as the set of its hardware threads.
+std::vector<cpu_set_t> allowed_cores() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-    return static_cast<int>(std::thread::hardware_concurrency());
-  }
-  std::set<std::string> cores;  // each named by the list of its hardware threads
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0) return {};
+  std::vector<cpu_set_t> cores;
+  std::map<std::string, size_t> numbers;  // by the list of a core's hardware threads
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     std::string siblings = std::to_string(cpu);
     std::ifstream(
         fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
         siblings;
-    cores.insert(siblings);
+    const auto [entry, is_new] = numbers.try_emplace(siblings, cores.size());
+    if (is_new) cores.emplace_back();
+    CPU_SET(cpu, &cores[entry->second]);
   }
-  return static_cast<int>(cores.size());
+  return cores;
 }
 
 /// No limit is spelled "max" or -1, and a missing file leaves 0.
@@ -63,6 +68,18 @@ int quota_cores() {
 
 }  // namespace
 
-int physical_cores() { return std::max(1, std::min(allowed_cores(), quota_cores())); }
+int physical_cores() {
+  const size_t allowed = allowed_cores().size();
+  const auto cores = static_cast<int>(allowed > 0 ? allowed : std::thread::hardware_concurrency());
+  return std::max(1, std::min(cores, quota_cores()));
+}
+
+void take_seat(int seat, int seats) {
+  const std::vector<cpu_set_t> cores = allowed_cores();
+  if (std::cmp_less(cores.size(), seats)) return;
+  cpu_set_t own{};
+  for (size_t core = seat; core < cores.size(); core += seats) CPU_OR(&own, &own, &cores[core]);
+  sched_setaffinity(0, sizeof own, &own);
+}
 
 }  // namespace lode

@@ -89,15 +89,23 @@ void arrange_input(const CodeGroup* groups, int count, int runs, int zero, Order
   }
 }
 
-/// The input is the `place`-th strip's of its tile.
+/// Within each four lanes, gives each the value of the one before it, and the first the last's.
+LODE_INLINE Floats pass_on(Floats chains) {
+  constexpr ByGroup kBytes = {0x0F0E0D0C, 0x03020100, 0x07060504, 0x0B0A0908};
+  return as<Floats>(shuffle_bytes(as<Words>(chains), lanes<kBytes>()));
+}
+
+/// The input is the `place`-th strip's of its tile. A row's one chain visits its four lanes in
+/// turn, and rests in the last.
 template <class Decoded>
 LODE_INLINE Floats add_strip(Floats chains, const Decoded& strip, const InputTile& input,
-                             unsigned place) {
+                             unsigned place, bool one_chain) {
   using Product = Dot<Decoded::kBits>;
   constexpr int kRuns = Decoded::kRuns;
   const auto own = [&]<class Field>(const Field& field) {
     return reinterpret_cast<const std::byte*>(&field) + 16 * place;
   };
+  Floats products[kRuns];
   LODE_UNROLL
   for (int run = 0; run < kRuns; ++run) {
     const auto correction = as<Ints>(load_repeated(own(input.corrections[run])));
@@ -106,22 +114,33 @@ LODE_INLINE Floats add_strip(Floats chains, const Decoded& strip, const InputTil
     for (int step = run * kSteps / kRuns; step < (run + 1) * kSteps / kRuns; ++step) {
       dot = Product::add(dot, strip.codes[step], as<Ints>(load_repeated(own(input.codes[step]))));
     }
-    chains = fused(to_floats(Product::finish(dot, correction)) * strip.scales[run],
-                   as<Floats>(load_repeated(own(input.scales))), chains);
-    if constexpr (Decoded::kHasOffset) {
-      chains = fused(strip.offsets[run], as<Floats>(load_repeated(own(input.totals[run]))), chains);
+    products[run] = to_floats(Product::finish(dot, correction)) * strip.scales[run];
+  }
+#pragma GCC unroll 1
+  for (int visit = 0; visit < kStripGroups; ++visit) {
+    if (one_chain) [[unlikely]]
+      chains = pass_on(chains);
+    LODE_UNROLL
+    for (int run = 0; run < kRuns; ++run) {
+      chains = fused(products[run], as<Floats>(load_repeated(own(input.scales))), chains);
+      if constexpr (Decoded::kHasOffset) {
+        const auto totals = as<Floats>(load_repeated(own(input.totals[run])));
+        chains = fused(strip.offsets[run], totals, chains);
+      }
     }
+    if (!one_chain) [[likely]]
+      break;
   }
   return chains;
 }
 
 /// Adds a row's `index`-th strip to the chains of each of `count` uses.
 LODE_INLINE void add_to_all(const auto& strip, unsigned index, const InputTile* tiles, size_t count,
-                            Floats* chains) {
+                            bool one_chain, Floats* chains) {
   const InputTile* const inputs = tiles + index / kStripRows * count;
 #pragma GCC unroll 1
   for (size_t i = 0; i < count; ++i) {
-    chains[i] = add_strip(chains[i], strip, inputs[i], index % kStripRows);
+    chains[i] = add_strip(chains[i], strip, inputs[i], index % kStripRows, one_chain);
   }
 }
 
@@ -136,6 +155,11 @@ LODE_INLINE void add_part(Floats chains, bool starts, float* out) {
   }
 }
 
+LODE_INLINE void store_chain(Floats chains, float* out) {
+  LODE_UNROLL
+  for (int row = 0; row < kStripRows; ++row) out[row] = chains[4 * row + 3];
+}
+
 template <class Decoder>
 void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
                    const std::byte* next, InputTile* tiles) {
@@ -146,7 +170,8 @@ void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> use
   const size_t row_bytes = static_cast<size_t>(rows.columns) / Decoder::kWeights * Decoder::kBytes;
   const int groups = rows.columns / kGroup;
   const int patches = ceil_div(groups, kGroups);
-  const int part_patches = ceil_div(patches, parts);
+  const bool one_chain = parts == kOneChain;
+  const int part_patches = one_chain ? patches : ceil_div(patches, parts);
   const size_t count = uses.size();
   const Points* const points = Points::of<Decoder>();
 
@@ -169,13 +194,14 @@ void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> use
           }
           bytes = {padded[0], kPatchBytes, points};
         }
-        add_to_all(decode<0>(bytes), patch * kStrips, tiles, count, chains);
+        add_to_all(decode<0>(bytes), patch * kStrips, tiles, count, one_chain, chains);
         if constexpr (kStrips == 2)
-          add_to_all(decode<1>(bytes), 2 * patch + 1, tiles, count, chains);
+          add_to_all(decode<1>(bytes), 2 * patch + 1, tiles, count, one_chain, chains);
       }
 #pragma GCC unroll 1
       for (size_t i = 0; i < count; ++i) {
-        add_part(chains[i], first == 0, uses[i].out + row);
+        float* const out = uses[i].out + row;
+        one_chain ? store_chain(chains[i], out) : add_part(chains[i], first == 0, out);
         chains[i] = Floats{};
       }
     }

@@ -20,10 +20,12 @@ LODE_DEVICE uint32_t await_host(const Turn& turn, const Signal& signal) {
 }  // namespace
 
 LODE_KERNEL(Ask, Ask::kThreads, 1) {
+#pragma unroll 4
+  for (int i = thread(); i < args.input_chunks; i += threads())
+    args.host_input[i] = load_fresh(args.input + i);
   await_inputs(args.stage);
   const bool gave_up = args.turn.inbox->gave_up;
-#pragma unroll 4
-  for (int i = thread(); i < args.input_chunks; i += threads()) args.host_input[i] = args.input[i];
+#pragma unroll 8
   for (int i = thread(); i < args.rows * args.used; i += threads())
     args.experts[i] = args.choices[i + i / args.used].expert;
   sync_block();
@@ -72,6 +74,17 @@ LODE_KERNEL(Collect, kLanes, 1) {
   const Turn& turn = args.turn;
   turn.mailbox->busy[turn.number] = nanoseconds() - turn.inbox->received_at;
   await_host(turn, turn.mailbox->computed);
+}
+
+LODE_KERNEL(Deliver, Deliver::kThreads, 4) {
+  await_inputs(args.stage);
+  const int used = blocks().x;
+  const Choice& choice = args.choices[block().y * (used + 1) + block().x];
+  if (choice.whereabouts != Whereabouts::kHost) return;
+  const auto* from = reinterpret_cast<const Words4*>(choice.down);
+  auto* to =
+      reinterpret_cast<Words4*>(element(args.products, block().y * used + block().x, args.width));
+  for (int i = thread(); i < args.width / 4; i += threads()) to[i] = load_from_host(from + i);
 }
 
 }  // namespace lode::gpu

@@ -58,7 +58,8 @@ struct Turn {
   int number;
 };
 
-/// One block tells the host the rows' choices, and on the decode path their input.
+/// One block tells the host the rows' choices, and their input if the CPU may help. It sends that
+/// while the kernel before it still runs, which therefore must not be the one that writes it.
 struct Ask {
   static constexpr int kThreads = 512;
 
@@ -111,6 +112,16 @@ struct PullExperts {
 struct Collect {
   Stage stage;
   Turn turn;
+};
+
+/// On the prompt path, block (choice, row) copies the host's result if it has one.
+struct Deliver {
+  static constexpr int kThreads = 256;
+
+  Stage stage;
+  const Choice* choices;
+  float* products;  // [rows, used, width]
+  int width;
 };
 
 }  // namespace lode::gpu

@@ -15,23 +15,52 @@ LODE_DEVICE void fill_patch(const DeviceMatrix& matrix, const uint8_t* to, const
   });
 }
 
-/// The block copies `count` chunks, with enough reads under way to fill the link.
-LODE_DEVICE void copy_from_host(Words4* to, const Words4* from, int count) {
-  constexpr int kAtOnce = 4;
-#pragma unroll 1
-  for (int first = thread(); first < count; first += kAtOnce * threads()) {
-    Words4 chunks[kAtOnce];
+/// A thread's share of as many chunks as a block reads from the host at a time.
+class Haul {
+ public:
+  static constexpr int kEach = 4;
+  static constexpr int kChunks = kEach * PullExperts::kThreads;
+
+  Haul() = default;
+  /// Starts to read the first of `count` chunks.
+  LODE_DEVICE Haul(const Words4* from, int count) {
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const int at = first + i * threads();
-      chunks[i] = at < count ? load_from_host(from + at) : Words4{};
-    }
+    for (int i = 0; i < kEach; ++i)
+      chunks_[i] = place(i) < count ? load_from_host(from + place(i)) : Words4{};
+  }
+
+  LODE_DEVICE void put(Words4* to, int count) const {
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (const int at = first + i * threads(); at < count) to[at] = chunks[i];
+    for (int i = 0; i < kEach; ++i) {
+      if (place(i) < count) to[place(i)] = chunks_[i];
     }
   }
-}
+
+ private:
+  LODE_DEVICE static int place(int i) { return thread() + i * PullExperts::kThreads; }
+
+  Words4 chunks_[kEach];
+};
+
+/// Some tiles of an arriving expert's matrix.
+struct Piece {
+  LODE_DEVICE Piece(const PullExperts& args, int index) {
+    const Site& site = args.inbox->sites[index / args.pieces];
+    const int own = index % args.pieces;
+    m = (own >= args.parts[1].first_piece ? 1 : 0) + (own >= args.parts[2].first_piece ? 1 : 0);
+    const PullExperts::Part& part = args.parts[m];
+    const int first_tile = (own - part.first_piece) * part.piece_tiles;
+    tiles = lesser(part.piece_tiles, part.to.tiles() - first_tile);
+    chunks = tiles * kTileRows * part.from.row_bytes / kChunk;
+    from = reinterpret_cast<const Words4*>(
+        element(site.from[m], first_tile * kTileRows, part.from.row_bytes));
+    to = element(args.inbox->addresses[m][site.expert], first_tile, part.to.tile_bytes());
+  }
+
+  int m, tiles, chunks;
+  const Words4* from;
+  const uint8_t* to;
+};
 
 }  // namespace
 
@@ -42,30 +71,33 @@ LODE_KERNEL(Repack, Repack::kWarps* kLanes, 1) {
     fill_patch(args.to, args.to.data, args.from, index);
 }
 
-LODE_KERNEL(PullExperts, PullExperts::kThreads, 4) {
+LODE_KERNEL(PullExperts, PullExperts::kThreads, 3) {
   await_inputs(args.stage);
-  const Inbox& inbox = *args.inbox;
-  const int pieces = inbox.arriving * args.pieces;
+  const int pieces = args.inbox->arriving * args.pieces;
+  Haul haul;
+  const auto start_reading = [&](int index) {
+    if (index >= pieces) return;
+    const Piece piece(args, index);
+    haul = Haul(piece.from, piece.chunks);
+  };
+  start_reading(block().x);
   for (int index = block().x; index < pieces; index += blocks().x) {
-    const Site& site = inbox.sites[index / args.pieces];
-    const int piece = index % args.pieces;
-    const int m =
-        (piece >= args.parts[1].first_piece ? 1 : 0) + (piece >= args.parts[2].first_piece ? 1 : 0);
-    const PullExperts::Part& part = args.parts[m];
-    const int first_tile = (piece - part.first_piece) * part.piece_tiles;
-    const int tiles = lesser(part.piece_tiles, part.to.tiles() - first_tile);
+    const Piece piece(args, index);
+    auto* landing = &shared_as<Words4>();
+    haul.put(landing, piece.chunks);
+#pragma unroll 1
+    for (int done = Haul::kChunks; done < piece.chunks; done += Haul::kChunks)
+      Haul(piece.from + done, piece.chunks - done).put(landing + done, piece.chunks - done);
+    sync_block();
 
+    start_reading(index + blocks().x);  // which keeps the link busy meanwhile
+    const PullExperts::Part& part = args.parts[piece.m];
     Table rows = part.from;
     rows.data = shared_bytes();
-    rows.rows = tiles * kTileRows;
-    const uint8_t* from = element(site.from[m], first_tile * kTileRows, rows.row_bytes);
-    copy_from_host(&shared_as<Words4>(), reinterpret_cast<const Words4*>(from),
-                   rows.rows * rows.row_bytes / kChunk);
-    sync_block();
-    const uint8_t* to = element(inbox.addresses[m][site.expert], first_tile, part.to.tile_bytes());
+    rows.rows = piece.tiles * kTileRows;
 #pragma unroll 1
-    for (int patch = warp(); patch < tiles * part.to.patches; patch += warps())
-      fill_patch(part.to, to, rows, patch);
+    for (int patch = warp(); patch < piece.tiles * part.to.patches; patch += warps())
+      fill_patch(part.to, piece.to, rows, patch);
     sync_block();
   }
 }

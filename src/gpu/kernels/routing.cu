@@ -69,7 +69,8 @@ LODE_KERNEL(GroupChoices, GroupChoices::kThreads, 1) {
   const auto for_each_choice = [&](auto&& visit) {
 #pragma unroll 4
     for (int i = thread(); i < args.rows * args.used; i += threads()) {
-      visit(i, args.choices[i + i / args.used].expert);
+      const Choice& choice = args.choices[i + i / args.used];
+      if (choice.whereabouts != Whereabouts::kHost) visit(i, choice.expert);
     }
   };
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <future>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -53,6 +54,13 @@ class EmulatedDriver final : public Driver {
     return true;
   }
 
+  /// They run as late as they may, so a missing wait fails.
+  void launch_aside(std::span<const Launch> launches) override { aside_.append_range(launches); }
+  void synchronise_aside() override {
+    synchronise();
+    run(std::exchange(aside_, {}));
+  }
+
  private:
   /// It runs on a thread of its own, since its kernels may wait for the host.
   class EmulatedGraph final : public Graph {
@@ -61,8 +69,11 @@ class EmulatedDriver final : public Driver {
         : driver_(driver), launches_(launches.begin(), launches.end()) {}
 
     void launch() override {
-      driver_.synchronise();
-      driver_.running_ = std::async(std::launch::async, [this] { driver_.run(launches_); });
+      driver_.running_ =
+          std::async(std::launch::async, [this, before = std::move(driver_.running_)]() mutable {
+            if (before.valid()) before.get();
+            driver_.run(launches_);
+          });
     }
 
    private:
@@ -82,6 +93,7 @@ class EmulatedDriver final : public Driver {
   std::string broken_kernel_;  // which does nothing
   std::function<void()> on_wait_;
   std::future<void> running_;
+  std::vector<Launch> aside_;
   Card card_ = {.name = "emulated GPU",
                 .capability = 86,
                 .multiprocessors = 28,
