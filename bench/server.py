@@ -90,6 +90,10 @@ class Answer:
         return self.times[index]
 
     @property
+    def rows_per_round(self) -> float:
+        return 1 + float(self.timings.get("draft_n", 0)) / self.rounds
+
+    @property
     def tokens_per_round(self) -> float:
         return float(self.timings["predicted_n"] - 1) / self.rounds
 
@@ -303,9 +307,9 @@ class Benchmark:
         def compare(name: str, answers: list[Answer], free: list[Answer]) -> str:
             held_ms, free_ms = (statistics.mean(a.round_ms for a in x) for x in (answers, free))
             return (
-                f"{held_ms / free_ms - 1:+.1%} a round in {name}: {held_ms:.2f} ms and "
-                f"{answers[-1].tokens_per_round:.2f} tokens, against {free_ms:.2f} ms and "
-                f"{free[-1].tokens_per_round:.2f}" + goal(held_ms <= 1.1 * free_ms, "10%")
+                f"{held_ms / free_ms - 1:+.1%} a round in {name}: {held_ms:.2f} ms for "
+                f"{answers[-1].rows_per_round:.2f} rows, against {free_ms:.2f} ms for "
+                f"{free[-1].rows_per_round:.2f}" + goal(held_ms <= 1.1 * free_ms, "10%")
             )
 
         # Once the string is open the model follows its chain, and without a schema it does too.

@@ -82,11 +82,9 @@ Residence::Use Residence::use() {
           }};
 }
 
-Demand Residence::demand_with(size_t reserve) const {
+Demand Residence::demand_within(size_t limit) const {
   Demand demand = demand_;
-  if (reserve > 0) {
-    demand.offload.vram_reserve = std::max(reserve, demand.offload.vram_reserve.value_or(0));
-  }
+  if (limit < demand.offload.vram_limit.value_or(kNoLimit)) demand.offload.vram_limit = limit;
   if (cache_) {
     const CacheUsage usage = cache_->usage();
     demand.other_ram_bytes = usage.ram_limit - usage.ram_bytes;
@@ -94,10 +92,19 @@ Demand Residence::demand_with(size_t reserve) const {
   return demand;
 }
 
+/// Later loads keep to a limit rather than to the reserve, which its owner may have filled by then.
+size_t Residence::limit_beside(size_t reserve) const {
+  if (reserve == 0) return kNoLimit;
+  const Room room = Room::of(device_);
+  size_t all = room.device_bytes + room.driver_bytes;
+  if (runner_) all += runner_->plan().weight_bytes + runner_->plan().working_bytes;
+  return all - std::min(all, reserve);
+}
+
 /// The model must not be loaded.
-bool Residence::fits_beside(size_t reserve) const {
+bool Residence::fits_within(size_t limit) const {
   try {
-    model_.plan(device_, demand_with(reserve));
+    model_.plan(device_, demand_within(limit));
     return true;
   } catch (const InputError&) {
     return false;
@@ -106,7 +113,7 @@ bool Residence::fits_beside(size_t reserve) const {
 
 void Residence::load() {
   try {
-    auto runner = load_model(model_, device_, demand_with(reserve_));
+    auto runner = load_model(model_, device_, demand_within(limit_));
     require_sound_kernels(*runner, device_);
     runner_ = std::move(runner);
   } catch (const Error& error) {
@@ -115,7 +122,7 @@ void Residence::load() {
     fail<UnavailableError>("cannot load the model: {}", error.what());
   }
   slots_ = runner_->plan().capacity.slots;
-  loaded_reserve_ = reserve_;
+  loaded_reserve_ = device_.offloads() ? reserve_ : 0;
   if (!cache_ && cache_setup_.ram_bytes > 0) cache_.emplace(*runner_, device_, cache_setup_);
   if (cache_) watched_cache_ = &*cache_;
   start_scheduler();
@@ -133,9 +140,10 @@ void Residence::start_scheduler() {
 bool Residence::reserve(size_t bytes, std::chrono::duration<double> patience,
                         const std::stop_token& cancel) {
   std::unique_lock lock(mutex_);
-  const bool replans = device_.offloads();
+  health_.require();
   if (scheduler_ && device_.free_bytes() >= bytes && bytes >= loaded_reserve_) {
-    if (replans) reserve_ = bytes;
+    limit_ = limit_beside(bytes);
+    reserve_ = bytes;
     return true;
   }
 
@@ -147,7 +155,9 @@ bool Residence::reserve(size_t bytes, std::chrono::duration<double> patience,
 
   const bool was_loaded = scheduler_.has_value();
   drop();
-  if (!replans || !fits_beside(bytes)) return true;
+  const size_t limit = limit_beside(bytes);
+  if (!device_.offloads() || !fits_within(limit)) return true;
+  limit_ = limit;
   reserve_ = bytes;
   if (was_loaded) load();
   return true;

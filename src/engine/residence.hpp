@@ -36,9 +36,12 @@ class Residence {
   void lend_cache(const std::function<void(ConversationCache&)>& borrower);
 
  private:
+  static constexpr size_t kNoLimit = SIZE_MAX;
+
   void load();
-  Demand demand_with(size_t reserve) const;
-  bool fits_beside(size_t reserve) const;
+  Demand demand_within(size_t limit) const;
+  size_t limit_beside(size_t reserve) const;
+  bool fits_within(size_t limit) const;
   void start_scheduler();
   void watch(const Runner* runner);
   void drop();
@@ -63,8 +66,9 @@ class Residence {
   int users_ = 0;
   uint64_t uses_ = 0;          // that have ended
   int draining_ = 0;           // callers that keep new users out until the present ones have gone
-  size_t reserve_ = 0;         // that loads leave free
-  size_t loaded_reserve_ = 0;  // that the last one did
+  size_t reserve_ = 0;         // that was last granted
+  size_t limit_ = kNoLimit;    // on the device's memory, which follows from it
+  size_t loaded_reserve_ = 0;  // at the last load
   std::optional<ConversationCache> cache_;
   std::unique_ptr<Runner> runner_;
   std::optional<Scheduler> scheduler_;

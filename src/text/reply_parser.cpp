@@ -56,7 +56,8 @@ class ReplyParser::State {
 
   bool thinking() const { return thinking_; }
   bool may_be_cut() const {
-    return !thinking_ && !call_ && (stops_.holds_back() || !space_.empty() || !pending_.empty());
+    return !thinking_ && !call_ &&
+           (utf8_.holds_back() || !pending_.empty() || stops_.holds_back() || !space_.empty());
   }
   const std::string* stopped_by() const { return stops_.found(); }
   const std::vector<std::string>& rejected_calls() const { return rejected_calls_; }

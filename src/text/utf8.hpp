@@ -37,6 +37,8 @@ class Utf8Stream {
   /// Holds back a character whose last bytes have yet to come.
   std::string push(std::string_view bytes);
 
+  bool holds_back() const { return !held_.empty(); }
+
   /// What was held back, now that nothing follows.
   std::string finish();
 

@@ -202,6 +202,27 @@ def test_ten_times_the_size_costs_about_ten_times_as_much(request, name):
     assert more_mib < 25 * max(mib, 4)
 
 
+def test_ten_times_the_saved_conversations_cost_a_start_and_a_request_little(lode, tmp_path_factory):
+    options = [write_parrot(tmp_path_factory, GREETER), "--threads", 1, "--max-context", 4096]
+    options += ["--cache-dir", tmp_path_factory.mktemp("cache"), "--conversation-cache-mib", 16]
+    first = {"messages": [{"role": "user", "content": "0"}], "max_tokens": 1}
+    costs = []
+    for more in (range(20), range(20, 200), ()):
+        with started_server(lode, options, stderr=subprocess.DEVNULL) as (process, url):
+            meter = Meter(process, url)
+            cached = ask(url, CHAT, first).json["timings"]["cache_n"]
+            costs.append((cached, meter.seconds(), meter.mib("VmHWM")))
+            for number in more:
+                chat(url, messages=[{"role": "user", "content": str(number)}], max_tokens=1)
+            process.terminate()
+            process.wait(timeout=60)
+    print(costs)
+    _, (cached, seconds, mib), (still_cached, more_seconds, more_mib) = costs
+    assert still_cached == cached > 0
+    assert more_seconds < 10 * max(seconds, 0.05)
+    assert more_mib < mib + 32
+
+
 def test_a_call_of_a_tool_whose_references_multiply_arrives(roomy):
     answer, seconds, _ = roomy.cost(CHAT, hello(tools=[tool(0, references(4000))]))
     [call] = answer.json["choices"][0]["message"]["tool_calls"]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import pytest
+from parrot import Script
 from talking import GREETER, HELLO, ask, chat, write_parrot
 
 SYSTEM = [{"role": "system", "content": "A secret. " * 40}]
@@ -113,6 +114,15 @@ def test_a_turn_after_a_longer_stop_string_reads_only_what_is_new(server, drafti
         read = cached(url, [*HELLO, message, *HELLO])
     assert message["content"] == "Hello"
     assert read == first["usage"]["total_tokens"] - 2
+
+
+def test_a_stop_string_may_begin_with_a_character_of_several_tokens(start):
+    url = start(Script(plain=["Hello", b"\xf0\x9f", b"\x99\x82", " there"]), "--disk-cache-mib", 0)
+    first = chat(url, reasoning_effort="none", stop=["\N{SLIGHTLY SMILING FACE} there"]).json
+    assert first["choices"][0]["message"]["content"] == "Hello"
+    prompt = ask(url, "/apply-template", {"messages": HELLO, "reasoning_effort": "none"}).json
+    second = ask(url, "/v1/completions", {"prompt": prompt["prompt"] + "Hello!"}).json
+    assert second["timings"]["cache_n"] == first["usage"]["prompt_tokens"] + 1
 
 
 def test_unloading_loses_no_conversation(server):
