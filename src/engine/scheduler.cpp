@@ -28,6 +28,7 @@ Scheduler::Scheduler(Runner& runner, const DraftOptions& drafting, ConversationC
   for (int slot = 0; slot < runner.plan().capacity.slots; ++slot) {
     policies_.emplace_back(drafting, runner.weights().draft.has_value(), acceptance_);
   }
+  if (runner.plan().capacity.slots > 1 && !runner.plan().offloads()) pace_.emplace();
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 
@@ -81,8 +82,7 @@ void Scheduler::serve(const std::stop_token& stop) {
       decoding.insert(stream.scored() ? decoding.begin() : decoding.end(), &stream);
     }
     const Stopwatch watch;
-    if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
-    if (reading != nullptr) attempt({&reading, 1}, [&] { read_prompt(*reading); });
+    take_turns(decoding, reading);
     retire();
     tidy(watch.seconds());
   }
@@ -137,6 +137,18 @@ void Scheduler::attempt(std::span<Stream* const> streams, Pass pass) {
     }
   }
   ++steps_;
+}
+
+void Scheduler::take_turns(std::span<Stream* const> decoding, Stream* reading) {
+  Stopwatch watch;
+  if (!decoding.empty()) attempt(decoding, [&] { decode(decoding); });
+  if (pace_) pace_->after_round(watch.lap());
+  if (reading == nullptr) return;
+  const Sequence& sequence = reading->sequence();
+  if (pace_ && !decoding.empty() && !pace_->may_read(sequence.unread())) return;
+  const int start = sequence.position;
+  attempt({&reading, 1}, [&] { read_prompt(*reading); });
+  if (pace_) pace_->after_pass(sequence.position - start, watch.lap());
 }
 
 /// The job that came first, if there is room for it.
@@ -222,7 +234,8 @@ void Scheduler::end_sweep() {
 
 void Scheduler::read_prompt(Stream& stream) {
   publish();
-  const Rows rows = slots_.prompt_rows(stream.slot());
+  Rows rows = slots_.prompt_rows(stream.slot());
+  if (pace_) rows.count = pace_->rows(stream.sequence().position, rows.count);
   if (runner_.encode_step(rows)) return;  // other streams decode between the steps
   const bool ends_prompt = rows.count == stream.sequence().unread();
   const bool sweeps = runner_.sweeps(rows.count);

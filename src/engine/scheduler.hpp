@@ -13,6 +13,7 @@
 #include "engine/draft_policy.hpp"
 #include "engine/options.hpp"
 #include "engine/profiler.hpp"
+#include "engine/prompt_pace.hpp"
 #include "engine/slots.hpp"
 #include "engine/stream.hpp"
 #include "model/sweep.hpp"
@@ -42,6 +43,7 @@ class Scheduler {
   void await_job(const std::stop_token& stop);
   std::shared_ptr<Job> next_job();
   void start(const std::shared_ptr<Job>& job);
+  void take_turns(std::span<Stream* const> decoding, Stream* reading);
   void retire();
   void tidy(double after_seconds);
   bool lost() const { return health_ != nullptr && health_->lost().stop_requested(); }
@@ -70,6 +72,8 @@ class Scheduler {
   std::atomic<uint64_t> steps_ = 0;  // shows callers that the thread is alive
 
   // Only the scheduler's thread uses these.
+  /// Only with several slots, and not with offloaded experts, which each pass would fetch again.
+  std::optional<PromptPace> pace_;
   Acceptance acceptance_;
   std::vector<DraftPolicy> policies_;  // by the number of streams, from 1
   std::shared_ptr<void> logits_;       // of the last pass's scored streams

@@ -7,6 +7,7 @@
 #include "engine/draft_policy.hpp"
 #include "engine/page_ledger.hpp"
 #include "engine/penalties.hpp"
+#include "engine/prompt_pace.hpp"
 #include "support/random.hpp"
 
 namespace lode::test {
@@ -156,6 +157,28 @@ TEST(DraftPolicy, RecoversFromAColdStart) {
   const World warm{0.1, 0.09, 0.75};
   const World cold{0.1, 0.09, 0.75, /*cold_rounds=*/10};
   EXPECT_GT(cold.speed({}, 1000), 0.9 * warm.speed({}, 1000));
+}
+
+TEST(PromptPace, KeepsPassesBriefAndAlignedAndLeavesTimeToDecode) {
+  PromptPace pace;
+  int position = 7;
+  for (const int rate : {30'000, 10'000, 5000}) {
+    double seconds = 0;
+    for (int pass = 0; pass < 3; ++pass) {
+      const int rows = pace.rows(position, 16384);
+      position += rows;
+      EXPECT_EQ(position % 64, 0);
+      seconds = static_cast<double>(rows) / rate;
+      pace.after_pass(rows, seconds);
+    }
+    EXPECT_NEAR(seconds, 0.33, 0.02);
+  }
+  EXPECT_EQ(pace.rows(position, 100), 100);
+  EXPECT_TRUE(pace.may_read(100));
+  pace.after_round(0.1);
+  EXPECT_FALSE(pace.may_read(5000));
+  pace.after_round(0.1);
+  EXPECT_TRUE(pace.may_read(5000));
 }
 
 TEST(PageLedger, NeverOverdrawsAndAlwaysLetsOneRequestGoOn) {
