@@ -166,6 +166,7 @@ std::shared_ptr<Job> Scheduler::next_job() {
 }
 
 void Scheduler::start(const std::shared_ptr<Job>& job) {
+  publish();
   std::optional<int> slot;
   try {
     if (health_ != nullptr) health_->require();
@@ -296,6 +297,8 @@ void Scheduler::decode(std::span<Stream* const> streams) {
     streams[span]->set_proposals(std::move(guess));
   }
   policy.observe(round);
+  // A card that has all its weights leaves the host idle in the next round, so that can do it.
+  if (!runner_.device().offloads() || runner_.plan().offloads()) publish();
   for (Stream* stream : streams) mark_cut(*stream);
 }
 

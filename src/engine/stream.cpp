@@ -150,7 +150,6 @@ int Stream::emit(std::span<const Token> tokens, const LogitRows& logits) {
     if (complete) break;
   }
 
-  if (!scored()) publish();
   timings_.rounds.push_back({now(), count});
   tokens_left_ -= count;
   if (stopped || complete) {

@@ -48,7 +48,7 @@ class Stream {
   /// Adds tokens to the answer, up to the one that ends it. Returns how many were taken. A scored
   /// stream needs the logits of each to stay as they are until `publish`.
   int emit(std::span<const Token> tokens, const LogitRows& logits);
-  /// Hands a scored stream's tokens to the caller, with their odds, which take a while.
+  /// Hands those tokens to the caller. Waking it takes a while, and a scored stream's odds longer.
   void publish();
   /// After `emit`: the position at which the answer may come to be cut, if a checkpoint there is
   /// worth its time. The state can be resumed from there only until the next pass.

@@ -1,6 +1,6 @@
 """What a request costs the server: little past a limit, and in step with its size below one.
 
-Costs are the server's own processor time and peak memory, so other work on the machine hardly counts.
+Costs are the server's own processor time and peak memory, so other programs hardly count.
 """
 
 import dataclasses
@@ -157,7 +157,10 @@ def test_strict_tools_share_their_limit(roomy):
 
 
 def turns(count):
-    call = {"id": "1", "function": {"name": "t0", "arguments": json.dumps({"a": "Some text. " * 9})}}
+    call = {
+        "id": "1",
+        "function": {"name": "t0", "arguments": json.dumps({"a": "Some text. " * 9})},
+    }
     turn = [
         {"role": "assistant", "reasoning_content": "Let me see. " * 9, "tool_calls": [call]},
         {"role": "tool", "content": "A line of output.\n" * 9},
@@ -202,7 +205,9 @@ def test_ten_times_the_size_costs_about_ten_times_as_much(request, name):
     assert more_mib < 25 * max(mib, 4)
 
 
-def test_ten_times_the_saved_conversations_cost_a_start_and_a_request_little(lode, tmp_path_factory):
+def test_ten_times_the_saved_conversations_cost_a_start_and_a_request_little(
+    lode, tmp_path_factory
+):
     options = [write_parrot(tmp_path_factory, GREETER), "--threads", 1, "--max-context", 4096]
     options += ["--cache-dir", tmp_path_factory.mktemp("cache"), "--conversation-cache-mib", 16]
     first = {"messages": [{"role": "user", "content": "0"}], "max_tokens": 1}
@@ -237,7 +242,9 @@ def test_bodies_are_bounded_together(meter):
     with ExitStack() as stack:
         for _ in range(17):
             client = socket.create_connection((address.hostname, address.port), timeout=30)
-            stack.enter_context(client).sendall(f"{head}Content-Length: {32 * MIB}\r\n\r\n".encode())
+            stack.enter_context(client).sendall(
+                f"{head}Content-Length: {32 * MIB}\r\n\r\n".encode()
+            )
             statuses.append(int(client.recv(100).split()[1]))
         assert chat(meter.url).status == 200
     assert statuses == [100] * 16 + [503]
