@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
+#include "base/error.hpp"
 #include "base/portable.hpp"
 #include "base/stopwatch.hpp"
 #include "formats/types/floats.hpp"
@@ -32,10 +34,19 @@ Matrix NgramTable::gather(std::span<const uint64_t> rows) {
   gathered_.resize(rows.size() * row_bytes_);
   const bool widens = !fp8_values_.empty();
   if (widens) widened_.resize(gathered_.size());
+  const size_t first_ahead = ahead_.gathered;
+  if (ahead_.goes_on_with(rows)) ahead_.gathered += rows.size();
+  const bool is_ahead = ahead_.gathered != first_ahead;
   pool_.run(static_cast<int>(ceil_div(rows.size(), kTaskRows)), [&](int task, int /*thread*/) {
     const size_t first = task * kTaskRows;
     const size_t end = std::min(first + kTaskRows, rows.size());
-    read(rows.subspan(first, end - first), &gathered_[first * row_bytes_]);
+    std::byte* const out = &gathered_[first * row_bytes_];
+    if (is_ahead && first_ahead + end <= ahead_.read) {
+      std::copy_n(&ahead_.bytes[(first_ahead + first) * row_bytes_], (end - first) * row_bytes_,
+                  out);
+    } else {
+      read(rows.subspan(first, end - first), out);
+    }
     for (size_t i = first * row_bytes_; widens && i < end * row_bytes_; ++i)
       widened_[i] = fp8_values_[static_cast<size_t>(gathered_[i])];
   });
@@ -43,9 +54,26 @@ Matrix NgramTable::gather(std::span<const uint64_t> rows) {
           widens ? WeightType::F32 : table_.type, static_cast<int>(rows.size()), table_.extent(0)};
 }
 
+bool NgramTable::Ahead::goes_on_with(std::span<const uint64_t> next) const {
+  return std::ranges::mismatch(next, std::span(rows).subspan(gathered)).in1 == next.end();
+}
+
 void NgramTable::read_ahead(std::vector<uint64_t> rows) {
-  reader_ = std::jthread([this, wanted = std::move(rows)](const std::stop_token& stop) {
-    for (size_t i = 0; i < wanted.size() && !stop.stop_requested(); ++i) prefetch(wanted[i]);
+  if (ahead_.goes_on_with(rows)) return;
+  reader_ = {};
+  ahead_.rows = std::move(rows);
+  ahead_.bytes.resize(ahead_.rows.size() * row_bytes_);
+  ahead_.read = ahead_.gathered = 0;
+  reader_ = std::jthread([this](const std::stop_token& stop) {
+    try {
+      for (const auto part : std::views::chunk(ahead_.rows, kTaskRows)) {
+        if (stop.stop_requested()) return;
+        read(part, &ahead_.bytes[ahead_.read * row_bytes_]);
+        ahead_.read += part.size();
+      }
+    } catch (const Error&) {
+      return;  // `gather` will meet it again, and has a request to fail
+    }
   });
 }
 

@@ -1,6 +1,7 @@
 // Reads scattered rows of the n-gram table, which is tens of gigabytes and stays in its file.
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <thread>
 #include <vector>
@@ -19,11 +20,21 @@ class NgramTable {
 
   /// The rows named, in the table's type, or F32 for FP8. Valid until the next call.
   Matrix gather(std::span<const uint64_t> rows);
-  /// Has the system read these rows from the disk while the caller goes on, in place of any that
-  /// are left from the last call.
+  /// Reads these rows while the caller goes on, for later calls of `gather` that name them in this
+  /// order. They take the place of any that are left from the last call, unless they come next
+  /// there.
   void read_ahead(std::vector<uint64_t> rows);
 
  private:
+  struct Ahead {
+    std::vector<uint64_t> rows;
+    std::vector<std::byte> bytes;
+    std::atomic<size_t> read = 0;  // rows
+    size_t gathered = 0;
+
+    bool goes_on_with(std::span<const uint64_t> next) const;
+  };
+
   void read(std::span<const uint64_t> rows, std::byte* out) const;
   void prefetch(uint64_t row) const;
 
@@ -33,6 +44,7 @@ class NgramTable {
   std::vector<std::byte> gathered_;
   std::vector<float> fp8_values_;  // of each byte; empty for another type
   std::vector<float> widened_;
+  Ahead ahead_;
   std::jthread reader_;  // last, so that it ends before the rest is destroyed
 };
 

@@ -136,7 +136,7 @@ void Runner::add_span(const Rows& rows) {
   }
 }
 
-/// The rows of a prompt's next pass or sweep come from the disk while this one runs.
+/// The rows of a prompt's next pass or sweep are read while this one runs.
 void Runner::gather_ngram_rows(NgramTable& table) {
   ngram_rows_.clear();
   std::vector<uint64_t> coming;

@@ -177,6 +177,24 @@ TEST_F(Table, GathersTheRowsNamed) {
   }
 }
 
+TEST_F(Table, GathersTheSameWhateverWasReadAhead) {
+  std::vector<uint64_t> all(4000);
+  for (uint64_t& row : all) row = random.below(kRows);
+  const auto some_from = [&](int first) {
+    return std::span(all).subspan(first, 1 + random.below(std::min(4000 - first, 700)));
+  };
+  for (int trial = 0, next = 0; trial < 200; ++trial) {
+    if (random.below(4) == 0) table.read_ahead({all.begin() + next, all.end()});
+    const bool goes_on = random.below(4) != 0;
+    const auto rows = some_from(goes_on ? next : random.below(4000));
+    if (goes_on) next = (next + static_cast<int>(rows.size())) % 4000;
+    const Matrix gathered = table.gather(rows);
+    for (int i = 0; i < gathered.rows; ++i) {
+      ASSERT_TRUE(std::equal(gathered.row(i), gathered.row(i + 1), &bytes[rows[i] * kRowBytes]));
+    }
+  }
+}
+
 TEST_F(Table, ReadsAheadOnlyTheRowsNamed) {
   const std::span<const std::byte> rows = file.tensor("table").data();
   const auto is_read = [&](uint64_t row) { return is_cached(&rows[row * kRowBytes]); };
@@ -195,6 +213,7 @@ TEST_F(Table, ReadsAheadOnlyTheRowsNamed) {
 TEST_F(Table, AFileThatShrankIsAnError) {
   std::filesystem::resize_file(file.path(), 4096);
   const std::vector<uint64_t> rows(1000, kRows - 1);
+  table.read_ahead(rows);
   EXPECT_THAT([&] { table.gather(rows); }, ThrowsMessage<Error>(HasSubstr("t.gguf")));
 }
 
