@@ -101,6 +101,7 @@ TEST_P(Offloading, LogitsAreTheSameBytesWhereverTheExpertsAre) {
 INSTANTIATE_TEST_SUITE_P(, Offloading,
                          on_both_targets(std::vector<ExpertCase>{{"Q2_0", WeightType::Q2_0, 320},
                                                                  {"Q4_K", WeightType::Q4_K, 256},
+                                                                 {"Q3_K", WeightType::Q3_K, 32},
                                                                  {"IQ3_S", WeightType::IQ3_S, 96},
                                                                  {"BF16", WeightType::BF16, 32}}),
                          kCaseName);
