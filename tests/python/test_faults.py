@@ -75,12 +75,16 @@ def test_kills_at_random_moments(server, judge, pytestconfig):
     moments = random.Random(1)
     conversations = [Conversation(0)]
     lost = []
+    first = 0  # of the last server's turns
     for _ in range(8 * pytestconfig.getoption("endure")):
         talk = conversations[-1]
         with server() as (process, url):
-            lengths = [reply["usage"]["prompt_tokens"] for _, reply in talk.turns]
+            # What an earlier kill has cost stays lost until a turn is saved again.
+            replies, first = [reply for _, reply in talk.turns[first:]], len(talk.turns)
             cached = talk.turn(url)
-            lost += [sum(cached < length - 16 for length in lengths)] if lengths else []
+            if replies:
+                assert cached >= replies[-1]["timings"]["cache_n"]
+                lost.append(sum(cached < reply["usage"]["prompt_tokens"] - 16 for reply in replies))
             threading.Timer(moments.uniform(0, 0.1), process.kill).start()
             try:
                 while len(talk.turns) < 30:
