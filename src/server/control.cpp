@@ -55,7 +55,8 @@ int read_slot(std::string_view path) {
   path.remove_prefix(path.rfind("/slots/") + std::string_view("/slots/").size());
   int slot = -1;
   const char* end = path.data() + path.size();
-  if (std::from_chars(path.data(), end, slot).ptr != end || slot < 0 || slot > kLastSlot) {
+  if (std::from_chars(std::to_address(path.begin()), end, slot).ptr != end || slot < 0 ||
+      slot > kLastSlot) {
     reject("expected /slots/0 to /slots/{}, found /slots/{:.80}", kLastSlot, path);
   }
   return slot;
