@@ -50,7 +50,7 @@ class GpuBackend final : public Backend {
         store_(driver),
         allocation_(driver.allocate(measure<Memory>(shape, capacity))),
         memory_(lay_out<Memory>(allocation_.get(), shape, capacity)),
-        own_workspace_(memory_),
+        own_workspace_(static_cast<const Workspace&>(memory_)),
         writer_(driver, shape, capacity, memory_),
         picks_(driver.allocate_host(sizeof(Token) * memory_.sampled_rows)),
         proposals_(driver.allocate_host(sizeof(Proposal) * capacity.slots * kMaxWindow)),

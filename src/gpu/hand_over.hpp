@@ -59,7 +59,7 @@ class HandOver {
   template <class Body>
   void attend(Body&& body);
   void await_question(int turn);
-  Placement answer(int turn, const Question& question, const SweepStep& step);
+  Placement answer(int number, const Question& question, const SweepStep& step);
   void post(const Turn& turn, const Placement& placement);
   void compute(const Question& question);
   void observe_link();

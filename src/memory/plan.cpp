@@ -354,11 +354,11 @@ Footprint Footprint::narrowed() const {
   return model;
 }
 
-ExpertShares ExpertShares::of(const Footprint& stored, const Plan& plan) {
+ExpertShares ExpertShares::of(const Footprint& model, const Plan& plan) {
   if (!plan.offloads()) return {};
-  const Footprint model = plan.narrows_draft ? stored.narrowed() : stored;
+  const Footprint planned = plan.narrows_draft ? model.narrowed() : model;
   const auto share = [&](size_t bytes, auto size) {
-    return std::min(static_cast<double>(bytes) / static_cast<double>(total(model, size)), 1.0);
+    return std::min(static_cast<double>(bytes) / static_cast<double>(total(planned, size)), 1.0);
   };
   return {share(plan.cache_bytes(), &ExpertSize::on_card),
           share(plan.expert_ram.bytes, ram_size(plan.expert_ram.packing))};
