@@ -16,6 +16,7 @@ namespace {
 using cuda::Handle;
 
 constexpr int kOldestCapability = 80;
+constexpr int kOldestVersion = 12040;  // CUDA 12.4, from driver 550
 
 /// The driver's library, with calls that throw on failure.
 class Cuda : public cuda::Api {
@@ -40,6 +41,16 @@ class Cuda : public cuda::Api {
     constexpr const char* kName = kOnWindows ? "nvcuda.dll" : "libcuda.so.1";
     auto library = SharedLibrary::open(kName);
     if (!library) fail<Unavailable>("no NVIDIA driver is installed ({} was not found)", kName);
+    // Checked before the other functions are looked up, since an old driver lacks some.
+    int version = 0;
+    library->function<cuda::Result(int*)>("cuDriverGetVersion")(&version);
+    const int needed = std::max(kOldestVersion, 1000 * cuda_toolkit());
+    if (version < needed) {
+      fail<Unavailable>(
+          "the NVIDIA driver is for CUDA {}.{}, and this build needs {}.{} or later: update the "
+          "driver",
+          version / 1000, version % 1000 / 10, needed / 1000, needed % 1000 / 10);
+    }
     return *library;
   }
 };

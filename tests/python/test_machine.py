@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 from mock_hub import running_hub
 from talking import ask
@@ -59,3 +60,13 @@ def test_the_doctor_tests_the_kernels_and_reads_nvidia_smi(cli, tiny_model, tmp_
     assert "Card, driver 580.1; 10.0 MiB of 8.0 GiB in use; PCIe 3 x4" in report
     assert "4 of its 16 PCIe lanes" in report
     assert "Self-test  passed" in report
+
+
+def test_an_old_driver_is_named_and_the_cpu_takes_over(cli, tiny_model, tmp_path, monkeypatch):
+    source = "int cuDriverGetVersion(int* version) { *version = 12020; return 0; }"
+    compiler = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    words = ["run", tiny_model(), "Hello", "-n", 1]
+    assert "the NVIDIA driver is for CUDA 12.2" in cli.fails(*words, "--device", "gpu")
+    assert "Running on the CPU (the NVIDIA driver is for CUDA 12.2" in cli.run(*words).stderr
