@@ -4,9 +4,12 @@ function(lode_embed_kernels target)
   set(capabilities ${LODE_CUDA_ARCHS})
   list(SORT capabilities COMPARE NATURAL)
   list(FILTER capabilities EXCLUDE REGEX "^[1-7][0-9]$")  # the kernels need 80 or more
+  set(toolkit 0)
   if(capabilities)
     find_program(LODE_NVCC nvcc HINTS /usr/local/cuda/bin REQUIRED)
     file(GLOB sources CONFIGURE_DEPENDS kernels/*.cu)
+    execute_process(COMMAND ${LODE_NVCC} --version OUTPUT_VARIABLE version COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX REPLACE ".*release ([0-9]+).*" "\\1" toolkit "${version}")
   endif()
 
   # C++20 is the newest that CUDA 12 knows, and drivers before 580 take no later toolkit's code.
@@ -14,6 +17,8 @@ function(lode_embed_kernels target)
   if(LODE_WERROR)
     list(APPEND flags -Werror all-warnings)
   endif()
+  list(JOIN flags " " common)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/kernel_flags "${common}")  # for .ci/run
   foreach(capability ${capabilities})
     list(APPEND flags -gencode arch=compute_${capability},code=sm_${capability})
   endforeach()

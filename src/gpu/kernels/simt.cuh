@@ -184,11 +184,11 @@ LODE_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Left) : "memory");
 }
 
-// Newer cards copy many chunks with one instruction. A gate in shared memory lets one such copy
-// through at a time.
+// Hopper copies many chunks with one instruction, which for sm_120 would become a call into the
+// driver. A gate in shared memory lets one such copy through at a time.
 using Gate = uint64_t;
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
 
 LODE_DEVICE constexpr bool copies_in_bulk() { return true; }
 
