@@ -313,6 +313,7 @@ class Benchmark:
             )
 
         # Once the string is open the model follows its chain, and without a schema it does too.
+        self.decode(prompt)  # other cases may have displaced a lone stream's recorded rounds
         held = [held_to(ONE_STRING)]
         free = [self.decode(prompt + self.server.tokenize('"')) for _ in range(2)]
         held.append(held_to(ONE_STRING))
