@@ -22,6 +22,10 @@ constexpr int kLogitPassRows = 256;
 /// A longer pass is no faster, and a card cannot launch 65,536 rows of blocks.
 constexpr int kMostPassRows = 32 << 10;
 
+/// For the rows of a pass, where they cannot borrow from a cache of experts. It keeps what a card
+/// holds beside weights and KV under 1.5 GiB.
+constexpr size_t kMostRowsBytes = size_t{640} << 20;
+
 /// The most slots that the plan chooses.
 constexpr int kManySlots = 8;
 
@@ -109,6 +113,7 @@ class Planner {
   }
 
   Plan resident(int least_context = kShortContext) {
+    shorten_passes(kShortPass, [&] { return rows_bytes() <= kMostRowsBytes; });
     // A context that nobody asked for leaves half of the spare memory to other programs.
     shorten_context(least_context, [&] { return working_bytes() <= spare() / 2; });
     shorten_passes(kPromptAlignment, [&] { return fits(); });
@@ -181,6 +186,13 @@ class Planner {
   size_t context_bytes() const {
     Demand brief = chosen_;
     brief.context = std::min(brief.context, kShortContext);
+    return working_bytes() - working_bytes(brief);
+  }
+
+  /// What passes take beyond the shortest.
+  size_t rows_bytes() const {
+    Demand brief = chosen_;
+    brief.rows = kPromptAlignment;
     return working_bytes() - working_bytes(brief);
   }
 

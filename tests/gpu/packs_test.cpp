@@ -51,8 +51,10 @@ std::vector<uint32_t> logit_bits(const Model& model, Device& device, int window,
          all_logits(runner, std::span(kTokens).first(rows == 0 ? 2 : 3), {.window = rows}))
       bits.push_back(std::bit_cast<uint32_t>(logit));
   }
-  const ExpertTraffic traffic = runner.expert_traffic();
-  EXPECT_EQ(traffic.link_bytes > 0 && traffic.cpu_bytes > 0, options.cache_experts.has_value());
+  if (options.pcie_share) {
+    const ExpertTraffic traffic = runner.expert_traffic();
+    EXPECT_GT(*options.pcie_share == 0 ? traffic.cpu_bytes : traffic.link_bytes, 0);
+  }
   return bits;
 }
 
@@ -61,9 +63,13 @@ void check(const fs::path& path, Device& card) {
   const auto cpu = cpu::open_cpu(2);
   for (Device* device : {cpu.get(), &card}) expect_close_to_the_reference(model, *device);
   EXPECT_TRUE(logit_bits(model, *cpu, 1) == logit_bits(model, *cpu::open_cpu(1), 3));
-  const OffloadOptions anywhere = {
-      .cache_experts = 1, .ram_bytes = 1, .pcie_share = 0.4F, .threads = 2};
-  EXPECT_TRUE(logit_bits(model, card, 2) == logit_bits(model, card, 3, anywhere));
+  // In between, the few misses of so short a text could all go one way.
+  const std::vector<uint32_t> resident = logit_bits(model, card, 2);
+  for (const float share : {0.0F, 1.0F}) {
+    const OffloadOptions options = {
+        .cache_experts = 1, .ram_bytes = 1, .pcie_share = share, .threads = 2};
+    EXPECT_TRUE(resident == logit_bits(model, card, 3, options)) << share;
+  }
 }
 
 struct PackCase {
