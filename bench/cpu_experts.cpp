@@ -157,7 +157,7 @@ void report(std::span<char*> arguments) {
     if (!type.quantised()) continue;
     const double rate = bench.measure(type.type);
     fmt::print("{:8} {:6.1f} GB/s {:4.0f}%", type.name, rate / 1e9, 100 * rate / bandwidth);
-    if (peer) {
+    if (peer && !is_trellis(type.type)) {  // which ggml lacks
       peer->choose(type.type);
       fmt::print("  {:5.2f} x ggml", rate / bench.measure(type.type, &*peer));
     }

@@ -160,7 +160,8 @@ LODE_INLINE void store_chain(Floats chains, float* out) {
   for (int row = 0; row < kStripRows; ++row) out[row] = chains[4 * row + 3];
 }
 
-template <class Decoder>
+/// Most misses are `Lone`: of one row of a window. Their chains then stay in a register.
+template <class Decoder, bool Lone>
 void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> uses,
                    const std::byte* next, InputTile* tiles) {
   using Decoded = decltype(decode<0>(Patch<Decoder>{}));
@@ -170,9 +171,9 @@ void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> use
   const size_t row_bytes = static_cast<size_t>(rows.columns) / Decoder::kWeights * Decoder::kBytes;
   const int groups = rows.columns / kGroup;
   const int patches = ceil_div(groups, kGroups);
-  const bool one_chain = parts == kOneChain;
+  const bool one_chain = !Lone && parts == kOneChain;
   const int part_patches = one_chain ? patches : ceil_div(patches, parts);
-  const size_t count = uses.size();
+  const size_t count = Lone ? 1 : uses.size();
   const Points* const points = Points::of<Decoder>();
 
   Fetcher fetcher(rows.data, rows.rows * row_bytes, next);
@@ -182,7 +183,7 @@ void multiply_rows(const Matrix& rows, int parts, std::span<const ExpertUse> use
   }
 
   std::byte padded[kStripRows][kPatchBytes] = {};  // for a last patch that is not whole
-  Floats chains[kExpertUses] = {};
+  Floats chains[Lone ? 1 : kExpertUses] = {};
   for (int row = 0; row < rows.rows; row += kStripRows) {
     for (int first = 0; first < patches; first += part_patches) {
       for (int patch = first; patch < std::min(first + part_patches, patches); ++patch) {
@@ -214,7 +215,10 @@ void multiply_expert(const Matrix& rows, int parts, std::span<const ExpertUse> u
                      const std::byte* next, std::byte* workspace) {
   with_decoder(rows.type, [&]<class Decoder>(Decoder) {
     if constexpr (Quantised<Decoder>) {
-      multiply_rows<Decoder>(rows, parts, uses, next, reinterpret_cast<InputTile*>(workspace));
+      const bool lone = uses.size() == 1 && parts != kOneChain;
+      (lone ? multiply_rows<Decoder, true>
+            : multiply_rows<Decoder, false>)(rows, parts, uses, next,
+                                             reinterpret_cast<InputTile*>(workspace));
     }
   });
 }
