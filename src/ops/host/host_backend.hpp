@@ -86,9 +86,9 @@ class HostBackend : public Backend, protected Ops {
 
   int max_logit_rows_;
   Arena row_memory_;
-  Rows logits_;        // of the last head, in one of the next two
-  Rows main_logits_;   // that `copy_logits` reads
-  Rows draft_logits_;  // of a head of last rows that follows `sample`
+  Rows logits_;                  // of the last head, in one of the next two
+  Rows main_logits_;             // that `copy_logits` reads
+  Rows draft_logits_;            // of a head of last rows that follows `sample`
   std::vector<int> logit_rows_;  // the row of the pass behind each row of logits
   std::vector<Token> picks_;
   const Batch* batch_ = nullptr;  // during `run`
