@@ -22,8 +22,8 @@ constexpr int kLogitPassRows = 256;
 /// A longer pass is no faster, and a card cannot launch 65,536 rows of blocks.
 constexpr int kMostPassRows = 32 << 10;
 
-/// For the rows of a pass, where they cannot borrow from a cache of experts. It keeps what a card
-/// holds beside weights and KV under 1.5 GiB.
+/// For the rows of a pass on a card, if they cannot borrow from a cache of experts. It keeps what
+/// the card holds beside weights and KV under 1.5 GiB.
 constexpr size_t kMostRowsBytes = size_t{640} << 20;
 
 /// The most slots that the plan chooses.
@@ -113,7 +113,8 @@ class Planner {
   }
 
   Plan resident(int least_context = kShortContext) {
-    shorten_passes(kShortPass, [&] { return rows_bytes() <= kMostRowsBytes; });
+    if (device_.offloads())
+      shorten_passes(kShortPass, [&] { return rows_bytes() <= kMostRowsBytes; });
     // A context that nobody asked for leaves half of the spare memory to other programs.
     shorten_context(least_context, [&] { return working_bytes() <= spare() / 2; });
     shorten_passes(kPromptAlignment, [&] { return fits(); });

@@ -126,7 +126,7 @@ void post_chat_completions(const Exchange& exchange) {
 
 void post_apply_template(const Exchange& exchange) {
   const MarkedText text = render_prompt(exchange.engine, read_conversation(exchange)).text;
-  exchange.send({{"prompt", text.str()}, {"tokens", encode_text(exchange.engine, text)}});
+  exchange.send({{"prompt", text.str()}, {"tokens", exchange.engine.tokenizer().encode(text)}});
 }
 
 }  // namespace lode

@@ -53,7 +53,9 @@ std::vector<uint32_t> logit_bits(const Model& model, Device& device, int window,
   }
   if (options.pcie_share) {
     const ExpertTraffic traffic = runner.expert_traffic();
-    EXPECT_GT(*options.pcie_share == 0 ? traffic.cpu_bytes : traffic.link_bytes, 0);
+    const auto& experts = std::get<ExpertWeights>(runner.weights().blocks.front().ffn);
+    const bool floats = experts.up.first.type == BF16;  // which the CPU never takes
+    EXPECT_GT(*options.pcie_share == 0 && !floats ? traffic.cpu_bytes : traffic.link_bytes, 0);
   }
   return bits;
 }
@@ -119,7 +121,8 @@ INSTANTIATE_TEST_SUITE_P(
         {"gyro_pairs", {{TQP5, TQP6}, {TQP7, TQP7}}},
         {"nvfp4", {{NVFP4, NVFP4}, {NVFP4, NVFP4}}},
         {"nvfp4_strata", {{NVFP4, NVFP4}, {NVFP4, NVFP4}}, test::write_as_strata},
-        {"framed", {{Q4_K, Q5_1}, {BF16, BF16}}, write_framed}}),
+        {"framed", {{Q4_K, Q5_1}, {Q4_K, Q5_1}}, write_framed},
+        {"framed_floats", {{BF16, BF16}, {BF16, BF16}}, write_framed}}),
     kCaseName);
 
 struct Published {

@@ -89,6 +89,12 @@ TEST_F(SmallestQuantisation, StaysWithinAVramLimitWithTheDriver) {
   }
 }
 
+TEST_F(SmallestQuantisation, TakesLongPassesOnlyWhereTheyBorrowOrAreAskedFor) {
+  EXPECT_EQ(plan(model, machine(80, 128)).capacity.rows, 2048);
+  EXPECT_EQ(plan(model, machine(24, 128)).capacity.rows, 4096);
+  EXPECT_EQ(make_plan(model, {.rows = 4096}, FakeCard(), machine(80, 128)).capacity.rows, 4096);
+}
+
 TEST_F(SmallestQuantisation, ClampsWhatTheMachineLacks) {
   const Room room = machine(12, 32);
   const Plan chosen = plan(model, room, {.cache_experts = 20'000, .ram_bytes = 100 * kGiB});
