@@ -128,7 +128,8 @@ TEST_F(SmallestQuantisation, KeepsTheFarPartOfALongContextInRam) {
 
   const Plan chosen = plan_for(262144, 32);
   EXPECT_NEAR(near_tokens(chosen), 190'000, 10'000);  // a quarter of 20 GiB, at 27 KiB a token
-  EXPECT_NEAR(chosen.kv_ram_bytes / (262144 - near_tokens(chosen)), 12 * 2048, 300);
+  const size_t token_bytes = chosen.kv_ram_bytes / (262144 - near_tokens(chosen));
+  EXPECT_NEAR(token_bytes, 12 * 2048, 300);
   EXPECT_NEAR(plan_for(262144, 32, 0).expert_ram.bytes - chosen.expert_ram.bytes,
               chosen.kv_ram_bytes, kMiB);
   EXPECT_THAT(refusal([&] { plan_for(262144, 8, 8192); }),

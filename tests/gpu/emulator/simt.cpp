@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -115,11 +116,11 @@ void copy_bulk(void* to, const void* from, int bytes, Gate* gate) {
   require_aligned(to);
   require_aligned(from);
   require_aligned(static_cast<const uint8_t*>(from) + bytes);
-  *gate = bits_as<Gate>(new BulkCopy{to, from, bytes});
+  *gate = std::bit_cast<Gate>(new BulkCopy{to, from, bytes});
 }
 
 void await_gate(Gate* gate, int /*earlier*/) {
-  const std::unique_ptr<BulkCopy> copy(bits_as<BulkCopy*>(std::exchange(*gate, 0)));
+  const std::unique_ptr<BulkCopy> copy(std::bit_cast<BulkCopy*>(std::exchange(*gate, 0)));
   if (copy) std::memcpy(copy->to, copy->from, copy->bytes);
 }
 
