@@ -387,8 +387,7 @@ Plan make_plan(const Footprint& model, const Demand& demand, const Device& devic
   if (demand.kv.has_codes() && (head < 64 || !std::has_single_bit(static_cast<unsigned>(head)))) {
     reject(
         "a quantised KV cache needs heads of a power of two from 64 values, but the model's have "
-        "{}: "
-        "use --kv fp16",
+        "{}: use --kv fp16",
         head);
   }
   const auto planner = [&](bool offloads) {

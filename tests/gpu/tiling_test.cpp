@@ -22,6 +22,29 @@ Shape published(int width, int streams, int query_heads, int value_heads, int ff
       .experts = experts};
 }
 
+/// What a pass over a model of some shape needs, with memory that lies nowhere.
+struct Layout {
+  explicit Layout(const Shape& model) : shape(model) {}
+
+  Pass pass(Path path, int rows, Queue& queue) const {
+    return {{shape, path, rows, 8192},
+            driver->card(),
+            store,
+            memory,
+            queue,
+            1,
+            nullptr,
+            memory.all,
+            8192};
+  }
+
+  Shape shape;
+  std::unique_ptr<Driver> driver = emulator::open_driver();
+  WeightStore store{*driver};
+  Arena nowhere;
+  Memory memory{nowhere, shape, {.context = 8192, .pages = 32, .rows = 64}};
+};
+
 /// Queues every kind of branch. Matrices that cannot have `type` are Q8_0.
 void queue_branches(const Pass& pass, WeightType type, WeightType precise_type) {
   const Shape& shape = pass.shape;
@@ -69,31 +92,19 @@ void queue_branches(const Pass& pass, WeightType type, WeightType precise_type) 
 }
 
 TEST(Tiling, FitsThePublishedSizesOfEveryTypeInAGamingCardsSharedMemory) {
-  const auto driver = emulator::open_driver();
-  const WeightStore store(*driver);
   for (const Shape& shape :
        {published(2560, 4, 24, 48, 640, {512, 10, 640}),
         published(2048, 1, 16, 32, 512, {256, 8, 512}), published(5120, 1, 24, 48, 17408, {})}) {
-    Arena nowhere;
-    const Memory memory(nowhere, shape, {.context = 8192, .pages = 32, .rows = 64});
+    const Layout layout(shape);
     for (const TypeInfo& type : expert_types()) {
       if (type.type == WeightType::I8) continue;  // which is widened as it loads
       for (const WeightType precise : {WeightType::BF16, WeightType::F32, WeightType::Q8_0}) {
         for (const int rows : {1, 2, 3, 5, 8, 24, 64}) {
           Queue queue;
           const Path path = rows == 64 ? Path::kPrompt : Path::kDecode;
-          queue_branches({{shape, path, rows, 8192},
-                          driver->card(),
-                          store,
-                          memory,
-                          queue,
-                          1,
-                          nullptr,
-                          memory.all,
-                          8192},
-                         type.type, precise);
+          queue_branches(layout.pass(path, rows, queue), type.type, precise);
           for (const Launch& launch : queue.launches()) {
-            ASSERT_LE(launch.shared_bytes, driver->card().shared_bytes)
+            ASSERT_LE(launch.shared_bytes, layout.driver->card().shared_bytes)
                 << launch.kernel << " for " << rows << " rows of " << shape.width << " in "
                 << type.name << " and " << type_info(precise).name;
           }
@@ -105,11 +116,7 @@ TEST(Tiling, FitsThePublishedSizesOfEveryTypeInAGamingCardsSharedMemory) {
 
 // Each type may bring a lookup table of its own.
 TEST(Tiling, FitsRoutedExpertsOfAnyTypeBesideASharedOneOfAnyOther) {
-  const auto driver = emulator::open_driver();
-  const WeightStore store(*driver);
-  const Shape shape = published(2560, 4, 24, 48, 640, {512, 10, 640});
-  Arena nowhere;
-  const Memory memory(nowhere, shape, {.context = 8192, .pages = 32, .rows = 64});
+  const Layout layout(published(2560, 4, 24, 48, 640, {512, 10, 640}));
   const auto ffn = [](const TypeInfo& type) {
     const Matrix up = {nullptr, type.type, 640, 2560};
     return FeedForwardWeights{
@@ -122,19 +129,11 @@ TEST(Tiling, FitsRoutedExpertsOfAnyTypeBesideASharedOneOfAnyOther) {
       const auto [gate, up, down] = ffn(routed);
       Queue queue;
       for (const int rows : {1, 4, 24}) {
-        experts({{shape, Path::kDecode, rows, 8192},
-                 driver->card(),
-                 store,
-                 memory,
-                 queue,
-                 1,
-                 nullptr,
-                 memory.all,
-                 8192},
+        experts(layout.pass(Path::kDecode, rows, queue),
                 {0, router(512), router(1), {gate}, {up}, {down}, ffn(shared)});
       }
       for (const Launch& launch : queue.launches()) {
-        ASSERT_LE(launch.shared_bytes, driver->card().shared_bytes)
+        ASSERT_LE(launch.shared_bytes, layout.driver->card().shared_bytes)
             << launch.kernel << " for " << routed.name << " and " << shared.name;
       }
     }
